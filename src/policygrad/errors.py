@@ -1,0 +1,39 @@
+"""The errors that policygrad raises on purpose. Each message is one line: cause, then fix."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake in a setting, a name, a file or an environment's output."""
+
+
+class DivergedError(UsageError):
+    """The weights stopped being finite."""
+
+
+class BadOutputError(UsageError):
+    """An environment returned something that cannot be learned from."""
+
+    def __init__(self, copy: int, step: int, returned: str, fix: str | None = None) -> None:
+        super().__init__(copy, step, returned, fix or "It must return finite numbers.")
+
+    def __str__(self) -> str:
+        copy, step, returned, fix = self.args
+        when = f"on its step {step}" if step else "on its first reset"
+        return f"Environment copy {copy} returned {returned} {when}. {fix}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.lower(), by_lowercase, n=1)
+    return by_lowercase[matches[0]] if matches else None
+
+
+def unknown(kind: str, name: str, known: Iterable[str], otherwise: str | None = None) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one or a list of all."""
+    names = list(known)
+    if match := nearest(name, names):
+        return UsageError(f"Unknown {kind} {name!r}. Did you mean {match!r}?")
+    advice = otherwise or f"Choose from {', '.join(names)}."
+    return UsageError(f"Unknown {kind} {name!r}. {advice}")
