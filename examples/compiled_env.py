@@ -1,0 +1,28 @@
+"""An environment of your own that runs inside the compiled rollout.
+
+policygrad train examples/compiled_env.py:Docking
+"""
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Box
+
+
+class Docking:
+    """Bring a drifting craft to rest at 0. Every step costs 1."""
+
+    observation_space = Box(-jnp.inf, jnp.inf, (2,))
+    action_space = Box(-1, 1, (1,))
+    max_episode_steps = 100
+
+    def reset(self, key):
+        return jax.random.uniform(key, (2,), minval=-1, maxval=1)
+
+    def step(self, state, action, key):
+        position, speed = state
+        speed += 0.2 * action[0] + 0.01 * jax.random.normal(key)
+        state = jnp.stack([position + 0.2 * speed, speed])
+        return state, -1.0, jnp.linalg.norm(state) < 0.2
+
+    def observe(self, state):
+        return state

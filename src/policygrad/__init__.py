@@ -1,0 +1,53 @@
+"""Policy gradients, from REINFORCE to PPO."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from policygrad.algorithms import Algorithm, a2c, ppo, reinforce
+    from policygrad.display import ProgressDisplay
+    from policygrad.envs import CompiledEnv, FiniteMDP
+    from policygrad.errors import UsageError
+    from policygrad.policies.policy import Policy
+    from policygrad.runs import load
+    from policygrad.training.history import Progress
+    from policygrad.training.loop import Run, train
+
+__all__ = [
+    "Algorithm",
+    "CompiledEnv",
+    "FiniteMDP",
+    "Policy",
+    "Progress",
+    "ProgressDisplay",
+    "Run",
+    "UsageError",
+    "a2c",
+    "load",
+    "ppo",
+    "reinforce",
+    "train",
+]
+
+# Imported on first use, so that `--help` and the estimators do not wait for JAX.
+_HOMES = {
+    "algorithms": ("Algorithm", "a2c", "ppo", "reinforce"),
+    "display": ("ProgressDisplay",),
+    "envs": ("CompiledEnv", "FiniteMDP"),
+    "errors": ("UsageError",),
+    "policies.policy": ("Policy",),
+    "runs": ("load",),
+    "training.history": ("Progress",),
+    "training.loop": ("Run", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from policygrad.cli import main
+
+main()

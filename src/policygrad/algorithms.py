@@ -1,0 +1,249 @@
+"""An algorithm is a value: estimator + batch shape + objective + update rule + networks."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from policygrad import usercode
+from policygrad.errors import UsageError, unknown
+from policygrad.estimators import BASELINES, CREDITS, LADDER, Baseline, Credit, Estimator, constant
+from policygrad.settings import (
+    NAME,
+    NON_NEGATIVE,
+    POSITIVE,
+    SWITCH,
+    WIDTHS,
+    between,
+    checked,
+    choice,
+    real,
+    setting,
+    whole,
+)
+
+MAX_BATCH_STEPS = 2**24
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Every choice that shapes learning. Make one with `ppo`, `a2c` or `reinforce`."""
+
+    name: str
+    per: Literal["episode", "step"]
+    """Average over episodes in the reward's units, or over steps in units of the return scale."""
+
+    estimator: Estimator = setting(NAME, f"{', '.join(LADDER)}; or FILE.py:NAME.")
+    baseline: str | float | Baseline | None = setting(
+        NAME, f"Replaces the estimator's baseline: {', '.join(BASELINES)}, or a number."
+    )
+    gamma: float = setting(between(0, 1), "Discount: 1 under a Monte Carlo estimator.", 0.99)
+    gae_lambda: float = setting(between(0, 1), "λ of GAE and of λ value targets.", 0.95)
+    td_steps: int = setting(whole(1, 10**6), "Rewards before the n-step estimator bootstraps.", 5)
+    discount_steps: bool = setting(SWITCH, "Give step t the factor γ^t.", False)
+    value_target: str = setting(
+        choice("mc", "td", "lambda"),
+        "What the critic is fitted to: mc under a Monte Carlo estimator, else lambda.",
+        "lambda",
+    )
+
+    n_envs: int = setting(whole(1, 2**20), "Environment copies.", 16)
+    n_steps: int = setting(whole(1, 2**20), "Steps of each copy in a batch.", 128)
+    episodes: int | None = setting(
+        whole(1, 2**20), "Whole episodes in a batch, in place of n_steps: 16 where needed."
+    )
+
+    objective: str = setting(choice("score", "ratio", "clipped"), "What a step climbs.", "score")
+    clip_range: float = setting(POSITIVE, "ε of the clipped objective.", 0.2)
+    ent_coef: float = setting(NON_NEGATIVE, "Weight of the entropy bonus.", 0.0)
+    normalize_advantage: bool = setting(SWITCH, "Standardise each batch's weights.", False)
+
+    optimizer: str = setting(
+        choice("adam", "sgd"), "The policy's. sgd is the plain step θ ← θ + α·ĝ.", "adam"
+    )
+    learning_rate: float = setting(
+        NON_NEGATIVE, "The policy's α at the start: 0.0003 under a Q critic.", 1e-3
+    )
+    critic_learning_rate: float = setting(
+        NON_NEGATIVE, "The critic's, which always uses Adam.", 1e-3
+    )
+    lr_schedule: str = setting(
+        choice("linear", "constant"), "Rates fall to 0, or stay, as under sgd.", "linear"
+    )
+    max_grad_norm: float = setting(
+        real("a number above 0, or inf", lambda x: x > 0),
+        "Clips each network's gradient. Off under sgd.",
+        0.5,
+    )
+    n_epochs: int = setting(whole(1, 1000), "Passes over a batch.", 1)
+    batch_size: int | None = setting(
+        whole(1, MAX_BATCH_STEPS), "Steps in a minibatch; without it, the whole batch."
+    )
+
+    net_arch: tuple[int, ...] = setting(WIDTHS, "Hidden layers of policy and critic.", (64, 64))
+    activation: str = setting(choice("tanh", "relu"), "Of the hidden layers.", "tanh")
+    log_std_init: float = setting(
+        between(-10, 5), "A Gaussian policy's first log deviation; bounds are ±1.", -0.7
+    )
+    normalize_observations: bool = setting(SWITCH, "Standardise Box observations.", True)
+    normalize_returns: bool = setting(SWITCH, "Learn in units of the typical return.", True)
+
+
+PRESETS = {
+    "ppo": Algorithm(
+        "ppo",
+        per="step",
+        estimator=LADDER["gae"],
+        objective="clipped",
+        normalize_advantage=True,
+        n_epochs=8,
+        batch_size=256,
+    ),
+    "a2c": Algorithm(
+        "a2c", per="step", estimator=LADDER["gae"], n_steps=16, critic_learning_rate=3e-3
+    ),
+    "reinforce": Algorithm(
+        "reinforce",
+        per="episode",
+        estimator=LADDER["total-return"],
+        episodes=16,
+        max_grad_norm=math.inf,
+    ),
+}
+DEFAULT_STEPS = {"ppo": 250_000, "a2c": 2_000_000, "reinforce": 4_000_000}
+
+
+def ppo(**settings: Any) -> Algorithm:
+    """Several epochs of minibatch steps on the clipped objective, with GAE."""
+    return configure("ppo", settings)
+
+
+def a2c(**settings: Any) -> Algorithm:
+    """One step on each short rollout, with GAE."""
+    return configure("a2c", settings)
+
+
+def reinforce(**settings: Any) -> Algorithm:
+    """The textbook algorithm: one step on each batch of whole episodes, with the total return."""
+    return configure("reinforce", settings)
+
+
+def configure(preset: str | None, settings: Mapping[str, Any]) -> Algorithm:
+    """The preset with these settings. Without a preset, the estimator picks its own."""
+    given = checked(Algorithm, settings)
+    if "estimator" in given:
+        given["estimator"] = _find_estimator(given["estimator"])
+        preset = preset or ("reinforce" if given["estimator"].credit.monte_carlo else "a2c")
+    preset = preset or "ppo"
+    if preset not in PRESETS:
+        raise unknown("algorithm", str(preset), PRESETS)
+    algorithm = dataclasses.replace(PRESETS[preset], **given)
+    if "baseline" in given:
+        algorithm = dataclasses.replace(
+            algorithm, estimator=_with_baseline(algorithm.estimator, given["baseline"])
+        )
+    algorithm = dataclasses.replace(algorithm, **_implied(algorithm, given))
+    _refuse_nonsense(algorithm, given)
+    return algorithm
+
+
+def _find_estimator(wanted: str | Estimator | Credit | Callable[..., Any]) -> Estimator:
+    if isinstance(wanted, str):
+        if wanted in LADDER:
+            return LADDER[wanted]
+        if not usercode.names_code(wanted):
+            raise unknown("estimator", wanted, LADDER)
+        wanted = usercode.load(wanted)
+    if isinstance(wanted, Estimator):
+        return wanted
+    credit = Credit(wanted) if callable(wanted) else wanted
+    if not isinstance(credit, Credit):
+        raise UsageError(f"estimator must be a name, an Estimator or a function, not {wanted!r}.")
+    return Estimator(credit, name=getattr(credit.compute, "__name__", "custom"))
+
+
+def _with_baseline(estimator: Estimator, wanted: Any) -> Estimator:
+    if isinstance(wanted, Baseline):
+        baseline, wanted = wanted, "custom"
+    elif isinstance(wanted, str) and wanted in BASELINES:
+        baseline = BASELINES[wanted]
+    else:
+        number = real(f"one of {', '.join(BASELINES)}, or a number", math.isfinite)
+        baseline = constant(number.check("baseline", wanted))
+    return Estimator(estimator.credit, baseline, f"{estimator.name} (baseline {wanted})")
+
+
+def _implied(algorithm: Algorithm, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Defaults that follow from the other settings."""
+    implied: dict[str, Any] = {}
+    if algorithm.estimator.credit.monte_carlo:
+        implied |= {"gamma": 1.0, "value_target": "mc"}
+    if (
+        algorithm.episodes
+        or algorithm.estimator.whole_episodes
+        or given.get("value_target") == "mc"
+    ):
+        implied["episodes"] = algorithm.episodes or PRESETS["reinforce"].episodes
+        implied["n_envs"] = min(algorithm.n_envs, implied["episodes"])
+    if algorithm.optimizer == "sgd":
+        implied |= {"lr_schedule": "constant", "max_grad_norm": math.inf}
+    if algorithm.estimator.critic == "q":
+        implied["learning_rate"] = 3e-4  # all the signal is the critic's, so it has to stay ahead
+    return {name: value for name, value in implied.items() if name not in given}
+
+
+def _refuse_nonsense(algorithm: Algorithm, given: Mapping[str, Any]) -> None:
+    estimator, episodes = algorithm.estimator, algorithm.episodes
+    ours = estimator.credit in CREDITS.values()  # a user's own credit may read any setting
+    uses_lambda = estimator.credit == CREDITS["lambda"] or (
+        estimator.critic and algorithm.value_target == "lambda"
+    )
+    no_critic = not estimator.critic and f"{estimator.name} has no critic"
+    one_step = algorithm.objective == "score" and (
+        f"{algorithm.name} takes one step a batch, since its score objective holds only for the "
+        "policy that collected it (ppo takes several)"
+    )
+    reasons_against = {
+        "n_steps": episodes
+        and f"{algorithm.name} with {estimator.name} learns from whole episodes here "
+        "(episodes sets how many)",
+        "gae_lambda": ours
+        and not uses_lambda
+        and f"neither {estimator.name} nor its value target uses λ",
+        "td_steps": ours
+        and estimator.credit != CREDITS["n-step"]
+        and f"it is for the n-step estimator, not {estimator.name}",
+        "value_target": no_critic,
+        "critic_learning_rate": no_critic,
+        "clip_range": algorithm.objective != "clipped"
+        and f"the {algorithm.objective} objective does not clip (ppo's does)",
+        "batch_size": one_step,
+    }
+    for name, reason in reasons_against.items():
+        if reason and name in given:
+            raise UsageError(f"{name} does not apply: {reason}. Leave it out.")
+    if one_step and (algorithm.n_epochs > 1 or algorithm.batch_size):
+        raise UsageError(f"n_epochs and minibatches do not apply: {one_step}.")
+
+    steps = algorithm.n_envs * algorithm.n_steps
+    if episodes:
+        if episodes < estimator.baseline.min_episodes:
+            raise UsageError(
+                f"{estimator.name} compares episodes with each other. "
+                f"Set episodes to {estimator.baseline.min_episodes} or more."
+            )
+        if algorithm.n_envs > episodes:
+            raise UsageError(
+                f"A batch of {episodes} episodes cannot keep {algorithm.n_envs} copies busy. "
+                "Lower n_envs or raise episodes."
+            )
+    elif steps > MAX_BATCH_STEPS:
+        raise UsageError(f"n_envs × n_steps is {steps:,}. Keep it to {MAX_BATCH_STEPS:,} or less.")
+    elif given.get("batch_size", 0) > steps:
+        raise UsageError(
+            f"batch_size {algorithm.batch_size} is more than a whole batch. "
+            f"Keep it to n_envs × n_steps = {steps} or less."
+        )
+    elif algorithm.normalize_advantage and steps == 1:
+        raise UsageError("A batch of one step cannot be standardised. Raise n_envs or n_steps.")

@@ -1,0 +1,29 @@
+"""The command line. JAX is imported only once a command has checked its settings."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+
+from policygrad.cli.evaluate import evaluate
+from policygrad.cli.train import train
+from policygrad.errors import UsageError
+
+
+@click.group(commands=[train, evaluate], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="policygrad")
+def policygrad() -> None:
+    """Policy gradients, from REINFORCE to PPO. Start with: policygrad train CartPole-v1"""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        policygrad.main(arguments, prog_name="policygrad", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except (click.ClickException, UsageError) as error:
+        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
+        click.echo(f"Error: {' '.join(message.split())}", err=True)
+        sys.exit(2)
+    except click.Abort:
+        sys.exit(130)

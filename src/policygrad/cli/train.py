@@ -1,0 +1,91 @@
+"""`policygrad train`."""
+
+import shlex
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from policygrad.algorithms import DEFAULT_STEPS, PRESETS, Algorithm
+from policygrad.cli.common import running, score_line, show
+from policygrad.cli.options import JSON, flags
+from policygrad.jobs import Job, plan
+from policygrad.usercode import runs_code
+
+if TYPE_CHECKING:
+    from policygrad.training.loop import Run
+
+_ALGO = click.Option(
+    ["--algo"],
+    metavar="|".join(PRESETS),
+    help="[ppo; or, given --estimator, reinforce for a Monte Carlo one and a2c for the others]",
+)
+
+
+@click.command(
+    params=[
+        click.Argument(["env"]),
+        _ALGO,
+        *flags(Job, {name: {"total_steps": steps} for name, steps in DEFAULT_STEPS.items()}),
+        JSON,
+        *flags(Algorithm, {name: vars(preset) for name, preset in PRESETS.items()}),
+    ]
+)
+def train(env: str, algo: str | None, as_json: bool, **settings: Any) -> None:
+    """Train a policy, score it and save it.
+
+    ENV is a Gymnasium id, module:Id, file.py:factory or an MDP file. Defaults are in brackets.
+    """
+    job, algorithm = plan(algo, settings)
+    with running():
+        from policygrad import runs
+        from policygrad.display import ProgressDisplay
+        from policygrad.envs.task import short_name
+        from policygrad.training import loop
+
+        stem = f"{short_name(env)}-{algorithm.name}"
+        folder = nullcontext(job.out) if job.out else runs.numbered_folder(Path("runs"), stem)
+        with folder as out:
+            try:
+                with ProgressDisplay() as display:
+                    run = loop.train(env, algorithm, progress=display, **vars(job) | {"out": out})
+            except KeyboardInterrupt:
+                if (out / runs.POLICY).exists():
+                    click.echo(f"Interrupted. The policy so far is in {out}.", err=True)
+                raise
+    result = {
+        "run": str(run.path),
+        "env": env,
+        "algo": algorithm.name,
+        "estimator": algorithm.estimator.name,
+        "collector": "compiled" if run.compiled else "host",
+        "steps": run.steps,
+        "compile_seconds": run.compile_seconds,
+        "train_seconds": run.train_seconds,
+        "steps_per_second": run.steps_per_second,
+        "return_mean": run.return_mean,
+        "return_std": run.return_std,
+        "training_return": run.training_return,
+    }
+    show(as_json, result, _summary(run))
+
+
+def _summary(run: "Run") -> str:
+    from policygrad.display import figure
+
+    evaluate = ["policygrad", "eval", str(run.path), "--episodes", "100"]
+    if runs_code(run.env):
+        evaluate += ["--env", run.env]
+    where = "compiled" if run.compiled else "stepped in Python"
+    return f"""
+Trained {run.algorithm.name} with {run.algorithm.estimator.name} on {run.env} ({where})
+  Return    {score_line(run.evaluation, "greedy")}
+  Training  {figure(run.training_return)} (sampled policy, latest episodes)
+  Steps     {run.steps:,} in {run.train_seconds:.1f} s, after {run.compile_seconds:.1f} s compiling
+  Saved in  {run.path}
+
+Next
+  Score it on more episodes  {shlex.join(evaluate)}
+  Use it from Python         policygrad.load({str(run.path)!r}).predict(obs)
+  See every setting          policygrad train --help"""

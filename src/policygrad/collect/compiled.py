@@ -1,0 +1,120 @@
+"""Collects from a compiled environment: many rollouts and updates run as one program."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from policygrad.algorithms import MAX_BATCH_STEPS, Algorithm
+from policygrad.collect.experience import AnyLearner, Experience, Learner
+from policygrad.collect.rollouts import Copies, Rollouts
+from policygrad.envs.task import Task
+from policygrad.errors import BadOutputError, UsageError
+from policygrad.policies.policy import Policy
+
+_MOST_UPDATES_A_CALL = 512
+_CHECKED_FIELDS = ("observation", "reward", "next_observation")
+
+
+class Fault(NamedTuple):
+    """The first number from the environment that was not finite, if `value` is one."""
+
+    value: Array
+    field: Array
+    copy: Array
+    step: Array
+
+
+class Position(NamedTuple):
+    copies: Copies
+    key: Array
+    steps_taken: Array
+    fault: Fault
+
+
+class CompiledCollector:
+    def __init__(self, task: Task, algorithm: Algorithm, seed: np.random.SeedSequence) -> None:
+        env, limit, episodes = task.compiled, task.max_episode_steps, algorithm.episodes
+        assert env is not None
+        if episodes and (limit is None or episodes * limit > MAX_BATCH_STEPS):
+            raise UsageError(
+                f"A batch of {episodes} whole episodes needs a time limit of at most "
+                f"{MAX_BATCH_STEPS // episodes:,} steps. Set max_episode_steps."
+            )
+        self._rollouts = Rollouts(
+            env.reset, env.step, env.observe, limit, algorithm.n_envs, algorithm.n_steps, episodes
+        )
+        self._position = _start(self._rollouts, seed.generate_state(1)[0])
+
+    def collect(self, policy: Policy) -> Experience:
+        experience: Experience
+        self._position, experience = _collect(self._rollouts, self._position, policy)
+        self._raise_fault()
+        return experience
+
+    def prepare(self, learner: Learner) -> None:
+        self.advance(learner, until=0)
+
+    def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
+        self._position, learner, metrics, updates = _advance(
+            self._rollouts, self._position, learner, np.int32(until)
+        )
+        self._raise_fault()
+        return learner, np.asarray(metrics)[: int(updates)].copy()
+
+    def close(self) -> None:
+        pass
+
+    def _raise_fault(self) -> None:
+        value, field, copy, step = jax.device_get(self._position.fault)
+        if not np.isfinite(value):
+            name = _CHECKED_FIELDS[field].removeprefix("next_")
+            raise BadOutputError(int(copy), int(step), f"{value} in its {name}")
+
+
+@jax.jit
+def _start(rollouts: Rollouts, seed: Array) -> Position:
+    key, zero = jax.random.key(seed), jnp.zeros((), jnp.int32)
+    copies = rollouts.start(jax.random.fold_in(key, 2**31))
+    fault = Fault(jnp.zeros((), jnp.float32), zero, zero, zero)
+    return Position(copies, key, jnp.zeros(rollouts.n_envs, jnp.int32), fault)
+
+
+@jax.jit
+def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Position, Experience]:
+    key, batch_key = jax.random.split(position.key)
+    copies, stream = rollouts.stream(position.copies, policy, batch_key)
+    steps_taken = position.steps_taken + jnp.sum(stream.valid, axis=0, dtype=jnp.int32)
+    fault = _first_fault(stream, position.steps_taken)
+    return Position(copies, key, steps_taken, fault), rollouts.batch(stream)
+
+
+@jax.jit
+def _advance(rollouts: Rollouts, position: Position, learner: Learner, until: Array) -> Any:
+    def unfinished(carry: tuple[Any, ...]) -> Any:
+        position, learner, _, updates = carry
+        healthy = learner.finite & jnp.isfinite(position.fault.value)
+        return healthy & (learner.steps < until) & (updates < _MOST_UPDATES_A_CALL)
+
+    def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        position, learner, metrics, updates = carry
+        position, experience = _collect(rollouts, position, learner.policy)
+        learner, row = learner.learn(experience)
+        return position, learner, metrics.at[updates].set(row), updates + 1
+
+    metrics = jnp.zeros((_MOST_UPDATES_A_CALL, learner.metric_count), jnp.float32)
+    return jax.lax.while_loop(unfinished, iterate, (position, learner, metrics, 0))
+
+
+def _first_fault(stream: Experience, steps_taken: Array) -> Fault:
+    def non_finite_part(field: Array) -> Array:
+        entries = field.reshape(*stream.valid.shape, -1).astype(jnp.float32)
+        return jnp.sum(jnp.where(jnp.isfinite(entries), 0.0, entries), axis=-1)
+
+    values = jnp.stack([non_finite_part(getattr(stream, name)) for name in _CHECKED_FIELDS], -1)
+    values = jnp.where(stream.valid[..., None], values, 0.0)
+    first = jnp.argmax(values != 0).astype(jnp.int32)
+    row, copy, field = jnp.unravel_index(first, values.shape)
+    return Fault(values[row, copy, field], field, copy, steps_taken[copy] + row + (field > 0))

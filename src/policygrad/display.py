@@ -1,0 +1,72 @@
+"""Shows a run's progress on stderr: a live bar on a terminal, and plain lines elsewhere."""
+
+from datetime import timedelta
+from typing import Self
+
+import rich.progress
+from rich.console import Console
+
+from policygrad.training.history import Progress
+
+_LONGEST_SILENCE = 30.0
+
+
+class ProgressDisplay:
+    """A `progress` callback for `train`. Use it in a `with` block."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._live = self._console.is_interactive or self._console.is_jupyter
+        self._bar = rich.progress.Progress(
+            rich.progress.SpinnerColumn(),
+            rich.progress.BarColumn(bar_width=16),
+            rich.progress.TextColumn("{task.description}"),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=5,
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._last_tenth, self._last_seconds = 0, 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def __call__(self, progress: Progress) -> None:
+        text, tenth = _status(progress), 10 * progress.steps // progress.total_steps
+        if self._live:
+            total = progress.total_steps if progress.steps else None
+            self._bar.update(self._task, description=text, completed=progress.steps, total=total)
+            self._bar.start()
+        elif (
+            not progress.steps
+            or tenth > self._last_tenth
+            or progress.seconds > self._last_seconds + _LONGEST_SILENCE
+        ):
+            self._console.out(text, highlight=False)
+            self._last_tenth, self._last_seconds = tenth, progress.seconds
+
+
+def figure(number: float | None) -> str:
+    """A return, with the digits that matter at its size."""
+    if number is None:
+        return "-"
+    return f"{number:,.1f}" if abs(number) >= 10 else f"{number:.3g}"
+
+
+def _status(progress: Progress) -> str:
+    if not progress.steps:
+        return "Compiling"
+    left = (progress.total_steps - progress.steps) / progress.steps_per_second
+    return "  ".join(
+        [
+            f"{min(progress.steps / progress.total_steps, 1):4.0%}",
+            f"return {figure(progress.training_return):>7}",
+            f"{progress.steps_per_second:9,.0f} steps/s",
+            f"{timedelta(seconds=round(left))} left" if left > 0 else "evaluating",
+        ]
+    )

@@ -1,0 +1,61 @@
+"""Scores a policy on the real environment."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from policygrad.envs.checked import CheckedEnv, episode_seeds
+from policygrad.envs.task import LONGEST_EPISODE, Task
+from policygrad.errors import UsageError
+from policygrad.policies.policy import Policy
+from policygrad.policies.spaces import describe_spaces
+
+_MOST_COPIES = 10
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: tuple[float, ...]
+    unfinished: int
+    """Episodes that were cut off because they seemed never to end."""
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std(self) -> float:
+        return float(np.std(self.returns))
+
+
+def evaluate(
+    policy: Policy, task: Task, episodes: int, seed: int, *, sample: bool = False
+) -> Evaluation:
+    """Each episode has its own seed, and every one is played out, so short ones get no favour."""
+    spaces = describe_spaces(task.observation_space, task.action_space)
+    if spaces != (policy.observation_space, policy.action_space):
+        raise UsageError(f"The spaces of {task.name} differ from those the policy was trained on.")
+    seeds = episode_seeds(np.random.SeedSequence(seed), episodes, evaluation=True)
+    rng = np.random.default_rng(seed)
+    returns, unfinished = np.zeros(episodes), 0
+    with ExitStack() as stack:
+        copies = task.make_copies(min(episodes, _MOST_COPIES))
+        envs = [CheckedEnv(stack.enter_context(env), copy) for copy, env in enumerate(copies)]
+        observations = np.stack(list(map(CheckedEnv.reset, envs, seeds)))
+        for first in range(0, episodes, len(envs)):
+            playing = list(range(min(len(envs), episodes - first)))
+            for copy in playing if first else ():
+                observations[copy] = envs[copy].reset(seeds[first + copy])
+            for _ in range(task.max_episode_steps or LONGEST_EPISODE):
+                noise_seed = rng.integers(2**32, dtype=np.uint32) if sample else None
+                actions = policy.actions(observations, noise_seed)
+                for copy in list(playing):
+                    observations[copy], reward, *ended = envs[copy].step(actions[copy])
+                    returns[first + copy] += reward
+                    if any(ended):
+                        playing.remove(copy)
+                if not playing:
+                    break
+            unfinished += len(playing)
+    return Evaluation(tuple(returns.tolist()), unfinished)

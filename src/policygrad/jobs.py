@@ -1,0 +1,40 @@
+"""The settings of a training run that are not part of its algorithm."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from policygrad.algorithms import DEFAULT_STEPS, Algorithm, configure
+from policygrad.errors import UsageError, unknown
+from policygrad.settings import KEYWORDS, Kind, checked, declared, setting, whole
+
+
+@dataclass(frozen=True)
+class Job:
+    total_steps: int = setting(whole(1, 2 * 10**9), "Environment steps to train for.")
+    seed: int = setting(whole(0, 2**32 - 1), "Seeds everything in the run.", 0)
+    out: Path | None = setting(
+        Kind("DIR", "a folder's path", lambda path: Path(path).expanduser()),
+        "A new or empty folder for the run; without it, one under runs/.",
+    )
+    env_kwargs: dict[str, Any] | None = setting(KEYWORDS, "Keyword arguments for the environment.")
+    max_episode_steps: int | None = setting(whole(1, 10**9), "Sets the time limit.")
+    eval_episodes: int = setting(whole(1, 10**6), "Episodes in the final evaluation.", 30)
+
+
+def plan(algorithm: Algorithm | str | None, settings: Mapping[str, Any]) -> tuple[Job, Algorithm]:
+    """Check the settings, and sort them into the job's and the algorithm's."""
+    for name in settings:
+        if name not in (known := declared(Job) | declared(Algorithm)):
+            raise unknown("setting", name, known, "`policygrad train --help` lists them.")
+    for_job = {name: value for name, value in settings.items() if name in declared(Job)}
+    for_algorithm = {name: value for name, value in settings.items() if name not in for_job}
+    if not isinstance(algorithm, Algorithm):
+        algorithm = configure(algorithm, for_algorithm)
+    elif for_algorithm:
+        names = ", ".join(for_algorithm)
+        raise UsageError(f"Pass {names} to {algorithm.name}(...), with its other settings.")
+    for_job = checked(Job, for_job)
+    for_job.setdefault("total_steps", DEFAULT_STEPS[algorithm.name])
+    return Job(**for_job), algorithm

@@ -1,0 +1,1 @@
+"""Policies and critics: from an environment's spaces to networks and back."""

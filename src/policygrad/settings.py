@@ -1,0 +1,96 @@
+"""Declares a setting once, for use as a flag and as a keyword argument.
+
+A setting is a dataclass field with a help text and a kind. The kind checks a Python value, or reads
+one from a flag's text.
+"""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from policygrad.errors import UsageError, unknown
+
+
+@dataclass(frozen=True)
+class Kind:
+    metavar: str
+    expects: str
+    read: Callable[[Any], Any]
+    """Returns the clean value, or raises ValueError or TypeError."""
+
+    def check(self, name: str, value: Any) -> Any:
+        try:
+            return self.read(value)
+        except (ValueError, TypeError, OverflowError):
+            raise UsageError(f"{name} must be {self.expects}, not {value!r}.") from None
+
+
+def setting(kind: Kind, help: str, default: Any = None) -> Any:
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
+
+
+def declared(holder: type) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(holder) if field.metadata}
+
+
+def checked(holder: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings, cleaned. None stands for the default, and is left out."""
+    fields = declared(holder)
+    for name in given:
+        if name not in fields:
+            raise unknown("setting", name, fields, "`policygrad train --help` lists them.")
+    return {
+        name: fields[name].metadata["kind"].check(name, value)
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def _require(condition: bool, value: Any) -> Any:
+    if not condition:
+        raise ValueError
+    return value
+
+
+def real(expects: str, allowed: Callable[[float], bool]) -> Kind:
+    def read(value: Any) -> float:
+        number = float(_require(not isinstance(value, bool), value))
+        return float(_require(allowed(number), number))
+
+    return Kind("X", expects, read)
+
+
+def between(low: float, high: float) -> Kind:
+    return real(f"a number from {low} to {high}", lambda x: low <= x <= high)
+
+
+def whole(low: int, high: int) -> Kind:
+    number = real("", lambda x: low <= x <= high and x == int(x))
+    return Kind("N", f"a whole number from {low} to {high:,}", lambda x: int(number.read(x)))
+
+
+def choice(*names: str) -> Kind:
+    return Kind("|".join(names), f"one of {', '.join(names)}", lambda x: _require(x in names, x))
+
+
+def _read_widths(value: Any) -> tuple[int, ...]:
+    parts = value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value
+    widths = tuple(whole(1, 16_384).read(part) for part in parts)
+    return tuple(_require(len(widths) <= 32, widths))
+
+
+def _read_keywords(value: Any) -> dict[str, Any]:
+    keywords = json.loads(value) if isinstance(value, str) else value
+    return dict(_require(isinstance(keywords, Mapping), keywords))
+
+
+POSITIVE = real("a number above 0", lambda x: 0 < x < math.inf)
+NON_NEGATIVE = real("a number, 0 or more", lambda x: 0 <= x < math.inf)
+SWITCH = Kind("", "True or False", lambda x: bool(_require(x in (True, False), x)))
+WIDTHS = Kind("64,64", "up to 32 layer widths from 1 to 16,384, such as 64,64", _read_widths)
+KEYWORDS = Kind("JSON", 'a JSON object, such as {"g": 9.81}', _read_keywords)
+NAME = Kind("NAME", "a name", lambda x: x)
+"""Looked up, and so checked, where it is used."""

@@ -1,0 +1,84 @@
+"""Epochs of minibatch steps on one network. The policy and the critic each get their own."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from policygrad.training.rows import Rows, sum_over
+
+Network = TypeVar("Network")
+Loss: TypeAlias = Callable[[Any, Any], tuple[Array, Array]]
+"""From a network and n samples to n losses and a [k, n] array of diagnostics."""
+
+_DIRECTIONS = {"adam": optax.scale_by_adam(eps=1e-5), "sgd": optax.identity()}
+
+
+class Descent(NamedTuple):
+    optimizer: str
+    learning_rate: Array | float
+    max_grad_norm: float
+    n_epochs: int
+    batch_size: int | None
+    chunk: int
+
+
+def start_optimizer(optimizer: str, network: Any) -> optax.OptState:
+    return _DIRECTIONS[optimizer].init(ravel_pytree(network)[0])
+
+
+def descend(
+    descent: Descent,
+    loss: Loss,
+    network: Network,
+    optimizer_state: optax.OptState,
+    samples: Any,
+    rows: Rows,
+    key: Array,
+) -> tuple[Network, optax.OptState, Array]:
+    """Lower the mean loss over the rows. Also returns the mean diagnostics."""
+    # On one flat vector, the optimiser is a few operations and not a few for each layer.
+    parameters, unflatten = ravel_pytree(network)
+    size = min(descent.batch_size or rows.index.size, rows.index.size)
+    # A short last minibatch takes the same divisor, so every sample weighs the same.
+    divisor = jnp.clip(rows.count, 1, size)
+
+    def chunk_loss(network: Network, chunk: Rows) -> tuple[Array, Array]:
+        losses, diagnostics = loss(network, chunk.take(samples))
+        mask = chunk.mask()
+        total = jnp.sum(jnp.where(mask, losses, 0.0)) / divisor
+        return total, jnp.sum(jnp.where(mask[None], diagnostics, 0.0), axis=1)
+
+    def step(minibatch: Rows, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        parameters, optimizer_state, totals = carry
+        network = unflatten(parameters)
+        gradient, diagnostics = sum_over(
+            minibatch,
+            lambda chunk: jax.grad(chunk_loss, has_aux=True)(network, chunk),
+            descent.chunk,
+        )
+        gradient = ravel_pytree(gradient)[0]
+        gradient *= jnp.minimum(1.0, descent.max_grad_norm / jnp.linalg.norm(gradient))
+        direction, optimizer_state = _DIRECTIONS[descent.optimizer].update(
+            gradient, optimizer_state
+        )
+        return parameters - descent.learning_rate * direction, optimizer_state, totals + diagnostics
+
+    def epoch(number: Array, carry: tuple[Any, ...]) -> Any:
+        if size == rows.index.size:
+            return step(rows, carry)
+        order = rows.shuffled(jax.random.fold_in(key, number))
+        return jax.lax.fori_loop(
+            0, rows.parts(size), lambda part, carry: step(order.part(part, size), carry), carry
+        )
+
+    totals = jnp.zeros_like(jax.eval_shape(chunk_loss, network, rows)[1])
+    parameters, optimizer_state, totals = jax.lax.fori_loop(
+        0, descent.n_epochs, epoch, (parameters, optimizer_state, totals)
+    )
+    means = totals / (descent.n_epochs * jnp.maximum(rows.count, 1).astype(jnp.float32))
+    return unflatten(parameters), optimizer_state, means

@@ -1,0 +1,101 @@
+"""Gives the estimator what it needs: a critic's values, and each episode's score norm."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from policygrad.algorithms import Algorithm
+from policygrad.collect.experience import Experience
+from policygrad.estimators import Batch, lambda_return
+from policygrad.estimators.arrays import shift_up
+from policygrad.policies.critics import Critic
+from policygrad.policies.policy import Actor, Policy
+from policygrad.training.rows import Rows, map_where, sum_over
+
+_SMALL_CHUNK = 64
+
+
+def chunk_size(algorithm: Algorithm) -> int:
+    """Rows that go through a network at once. Whole episodes leave the last chunk part empty."""
+    return 256 if algorithm.episodes else 2048
+
+
+def make_batch(
+    experience: Experience,
+    policy: Policy,
+    critic: Critic | None,
+    return_scale: Array,
+    algorithm: Algorithm,
+    key: Array,
+) -> Batch:
+    batch = Batch(
+        experience.reward,
+        experience.terminated,
+        experience.truncated,
+        experience.valid,
+        experience.step,
+        gamma=algorithm.gamma,
+        gae_lambda=algorithm.gae_lambda,
+        td_steps=algorithm.td_steps,
+    )
+    if algorithm.estimator.baseline.score_norms:
+        batch = batch._replace(score_norms=score_norms(policy, experience))
+    if critic is None:
+        return batch
+
+    flat, shape = experience.flat(), experience.valid.shape
+
+    def state_values(observations: Array, mask: Array, key: Array, chunk: int) -> Array:
+        def evaluate(rows: Rows) -> Array:
+            features = policy.features(rows.take(observations))
+            return critic.state_value(
+                features, policy.actor, jax.random.fold_in(key, rows.index[0])
+            )
+
+        return return_scale * map_where(mask.ravel(), evaluate, chunk).reshape(shape)
+
+    def action_values(rows: Rows) -> Array:
+        observations, actions = rows.take((flat.observation, flat.action))
+        return critic(policy.features(observations), actions)
+
+    keys, chunk = jax.random.split(key), chunk_size(algorithm)
+    values = state_values(flat.observation, experience.valid, keys[0], chunk)
+    # A successor's value is the next row's, unless a time limit or the rollout's end came between.
+    follows = shift_up(experience.valid, 1) & ~experience.ended
+    cut = experience.valid & ~follows & ~experience.terminated
+    cut_values = state_values(flat.next_observation, cut, keys[1], _SMALL_CHUNK)
+    batch = batch._replace(
+        values=values, next_values=jnp.where(follows, shift_up(values, 1), cut_values)
+    )
+    if algorithm.estimator.critic == "q":
+        q_values = return_scale * map_where(flat.valid, action_values, chunk).reshape(shape)
+        batch = batch._replace(q_values=q_values)
+    return batch
+
+
+def value_targets(batch: Batch, algorithm: Algorithm) -> Array:
+    """Monte Carlo and TD targets are the two ends of the λ-return."""
+    gae_lambda = {"mc": 1.0, "td": 0.0, "lambda": algorithm.gae_lambda}[algorithm.value_target]
+    if algorithm.estimator.credit.monte_carlo:
+        batch = batch._replace(terminated=batch.terminated | batch.truncated)
+    targets: Array = lambda_return(batch._replace(gae_lambda=gae_lambda))
+    return targets
+
+
+def score_norms(policy: Policy, episodes: Experience) -> Array:
+    """‖Σ_t ∇log π(a_t | s_t)‖² of each column. One gradient is held at a time."""
+    length, count = episodes.valid.shape
+    flat = episodes.flat()
+
+    def log_prob(actor: Actor, rows: Rows) -> Array:
+        observations, actions = rows.take((flat.observation, flat.action))
+        log_probs = actor(policy.features(observations)).log_prob(actions)
+        return jnp.sum(jnp.where(rows.mask(), log_probs, 0.0))
+
+    def norm(column: Array) -> Array:
+        rows = Rows(column + count * jnp.arange(length), jnp.sum(episodes.valid[:, column]))
+        score = sum_over(rows, lambda part: jax.grad(log_prob)(policy.actor, part), _SMALL_CHUNK)
+        return jnp.sum(jnp.stack([jnp.sum(leaf**2) for leaf in jax.tree.leaves(score)]))
+
+    norms: Array = jax.lax.map(norm, jnp.arange(count))
+    return norms

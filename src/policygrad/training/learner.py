@@ -1,0 +1,164 @@
+"""One update, from a batch of experience to new weights."""
+
+import dataclasses
+from functools import partial
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from policygrad.algorithms import Algorithm
+from policygrad.collect.experience import Experience
+from policygrad.policies.critics import Critic, make_critic
+from policygrad.policies.moments import Moments
+from policygrad.policies.policy import Policy
+from policygrad.training.descent import Descent, descend, start_optimizer
+from policygrad.training.estimate import chunk_size, make_batch, value_targets
+from policygrad.training.losses import Samples, actor_loss, critic_loss
+from policygrad.training.metrics import Metrics, explained_variance, running_returns, summarize
+from policygrad.training.rows import Rows
+
+# Batches of whole episodes are large and few, so one step on each would leave the critic behind.
+_CRITIC_MINIBATCH = 256
+
+# Real-valued settings are a program's inputs, so changing one does not compile it again.
+_IS_REAL = {field.name: field.type is float for field in dataclasses.fields(Algorithm)}
+jax.tree_util.register_dataclass(
+    Algorithm,
+    data_fields=[name for name, is_real in _IS_REAL.items() if is_real],
+    meta_fields=[name for name, is_real in _IS_REAL.items() if not is_real],
+)
+
+
+class Learner(eqx.Module):
+    algorithm: Algorithm
+    total_steps: Array
+    steps: Array
+    key: Array
+    policy: Policy
+    critic: Critic | None
+    actor_optimizer: optax.OptState
+    critic_optimizer: optax.OptState
+    return_moments: Moments
+    open_returns: Array
+    finite: Array
+
+    metric_count: ClassVar[int] = len(Metrics._fields)
+
+    def learn(self, experience: Experience) -> tuple["Learner", Array]:
+        algorithm, policy, critic = self.algorithm, self.policy, self.critic
+        key, value_key, shuffle_key = jax.random.split(self.key, 3)
+        flat = experience.flat()
+        rows = Rows.where(flat.valid)
+
+        # The critic and its scale are as they were before this batch, so a baseline adds no bias.
+        scale = self.return_moments.root_mean_square()
+        batch = make_batch(experience, policy, critic, scale, algorithm, value_key)
+        weights = algorithm.estimator(batch, discount_steps=algorithm.discount_steps).ravel()
+
+        open_returns, returns = running_returns(experience, self.open_returns, algorithm.gamma)
+        return_moments = self.return_moments
+        if algorithm.normalize_returns:
+            return_moments = return_moments.merge(Moments.of(returns[:, 1].ravel(), flat.valid))
+        scale = return_moments.root_mean_square()
+
+        gain: Array | float = 1.0
+        if algorithm.per == "episode":
+            gain = rows.count / experience.valid.shape[1]
+        else:
+            weights /= scale
+        if algorithm.normalize_advantage:
+            weights = Moments.of(weights, flat.valid).standardize(weights)
+
+        samples = Samples(policy.features(flat.observation), flat.action, flat.log_prob, weights)
+        descent, loss = self._actor_descent(), partial(actor_loss, algorithm, gain)
+        actor, actor_optimizer, diagnostics = descend(
+            descent, loss, policy.actor, self.actor_optimizer, samples, rows, shuffle_key
+        )
+        metrics = summarize(experience, returns[:, 0], descent.learning_rate, diagnostics)
+
+        critic_optimizer = self.critic_optimizer
+        if critic is not None:
+            targets = value_targets(batch, algorithm)
+            samples, descent = (
+                samples._replace(signal=targets.ravel() / scale),
+                self._critic_descent(),
+            )
+            critic, critic_optimizer, (value_loss,) = descend(
+                descent, critic_loss, critic, critic_optimizer, samples, rows, shuffle_key
+            )
+            predictions = batch.values if batch.q_values is None else batch.q_values
+            explained = explained_variance(jnp.asarray(predictions), targets, experience.valid)
+            metrics = metrics._replace(value_loss=value_loss, explained_variance=explained)
+
+        # Statistics move last: the update must see the features that the actions were drawn on.
+        policy = dataclasses.replace(policy, actor=actor).having_seen(flat.observation, flat.valid)
+        size = sum(jnp.sum(weight**2) for weight in jax.tree.leaves((actor, critic)))
+        learner = dataclasses.replace(
+            self,
+            steps=self.steps + rows.count,
+            key=key,
+            policy=policy,
+            critic=critic,
+            actor_optimizer=actor_optimizer,
+            critic_optimizer=critic_optimizer,
+            return_moments=return_moments,
+            open_returns=open_returns,
+            finite=jnp.isfinite(size + scale),
+        )
+        return learner, jnp.array(metrics, jnp.float32)
+
+    def _actor_descent(self) -> Descent:
+        algorithm = self.algorithm
+        return Descent(
+            algorithm.optimizer,
+            self._scheduled(algorithm.learning_rate),
+            algorithm.max_grad_norm,
+            algorithm.n_epochs,
+            algorithm.batch_size,
+            chunk_size(algorithm),
+        )
+
+    def _critic_descent(self) -> Descent:
+        algorithm = self.algorithm
+        return self._actor_descent()._replace(
+            optimizer="adam",
+            learning_rate=self._scheduled(algorithm.critic_learning_rate),
+            batch_size=algorithm.batch_size or (_CRITIC_MINIBATCH if algorithm.episodes else None),
+        )
+
+    def _scheduled(self, rate: float) -> Array | float:
+        if self.algorithm.lr_schedule == "constant":
+            return rate
+        return rate * ((self.total_steps - self.steps) / self.total_steps)
+
+
+def make_learner(
+    policy: Policy, algorithm: Algorithm, total_steps: int, rng: np.random.Generator
+) -> Learner:
+    critic, seed = make_critic(policy, algorithm, rng), rng.integers(2**32, dtype=np.uint32)
+    learner: Learner = _start(policy, critic, algorithm, total_steps, seed)
+    return learner
+
+
+@jax.jit
+def _start(
+    policy: Policy, critic: Critic | None, algorithm: Algorithm, total_steps: Array, seed: Array
+) -> Learner:
+    return Learner(
+        algorithm=algorithm,
+        total_steps=total_steps,
+        steps=jnp.zeros((), jnp.int32),
+        key=jax.random.key(seed),
+        policy=policy,
+        critic=critic,
+        actor_optimizer=start_optimizer(algorithm.optimizer, policy.actor),
+        critic_optimizer=None if critic is None else start_optimizer("adam", critic),
+        return_moments=Moments.empty(),
+        open_returns=jnp.zeros((2, algorithm.episodes or algorithm.n_envs), jnp.float32),
+        finite=jnp.ones((), bool),
+    )

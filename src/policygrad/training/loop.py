@@ -1,0 +1,140 @@
+"""The one training loop: collect, learn, report, and at the end evaluate."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from policygrad import runs
+from policygrad.algorithms import Algorithm
+from policygrad.collect.compiled import CompiledCollector
+from policygrad.collect.experience import Collector
+from policygrad.collect.host import HostCollector
+from policygrad.envs.task import EnvLike, Task, find_task
+from policygrad.errors import DivergedError
+from policygrad.evaluation import Evaluation, evaluate
+from policygrad.jobs import Job, plan
+from policygrad.policies.policy import Policy, make_policy
+from policygrad.policies.spaces import describe_spaces
+from policygrad.settings import declared
+from policygrad.training.history import History, Progress
+from policygrad.training.learner import make_learner
+
+_SECONDS_BETWEEN_REPORTS = 0.1
+
+
+@dataclass(frozen=True)
+class Run:
+    env: str
+    steps: int
+    evaluation: Evaluation = field(repr=False)
+    training_return: float | None
+    compile_seconds: float
+    train_seconds: float
+    compiled: bool
+    """Whether the environment ran inside the compiled program."""
+    path: Path | None
+    policy: Policy = field(repr=False)
+    algorithm: Algorithm = field(repr=False)
+    metrics: dict[str, np.ndarray] = field(repr=False)
+    """One entry for each update, by column name."""
+
+    @property
+    def return_mean(self) -> float:
+        return self.evaluation.mean
+
+    @property
+    def return_std(self) -> float:
+        return self.evaluation.std
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.steps / self.train_seconds
+
+
+def train(
+    env: EnvLike,
+    algorithm: Algorithm | str | None = None,
+    *,
+    progress: Callable[[Progress], object] | None = None,
+    **settings: Any,
+) -> Run:
+    """Train a policy, then score its greedy actions on the real environment.
+
+    `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, a function that makes an
+    environment, or a `CompiledEnv`. `algorithm` comes from `ppo()`, `a2c()` or `reinforce()`, or is
+    one of their names. `settings` are the run's (`total_steps`, `seed`, `out`, `env_kwargs`,
+    `max_episode_steps`, `eval_episodes`) and, unless `algorithm` is already made, the algorithm's.
+    Nothing is written without `out`.
+    """
+    job, algorithm = plan(algorithm, settings)
+    total_steps = job.total_steps
+    task = find_task(env, job.env_kwargs, job.max_episode_steps)
+    spaces = describe_spaces(task.observation_space, task.action_space)
+
+    network_seed, collector_seed = np.random.SeedSequence(job.seed).spawn(2)
+    rng, history = np.random.default_rng(network_seed), History()
+    policy = make_policy(*spaces, algorithm, rng)
+
+    def report(seconds: float) -> None:
+        if progress:
+            progress(Progress(history.steps, total_steps, seconds, history.recent_return()))
+
+    with ExitStack() as stack:
+        if job.out:
+            stack.enter_context(runs.claim(job.out, policy, _describe(env, job, algorithm)))
+        started = time.perf_counter()
+        collector = stack.enter_context(closing(_collector(task, algorithm, collector_seed)))
+        report(0.0)
+        learner = make_learner(policy, algorithm, total_steps, rng)
+        collector.prepare(learner)
+        prepared, stride = time.perf_counter(), 1
+        try:
+            while history.steps < total_steps:
+                learner, rows = collector.advance(learner, min(history.steps + stride, total_steps))
+                if not learner.finite:
+                    raise DivergedError(
+                        f"Training diverged after step {history.steps:,}: the weights are no "
+                        "longer finite. Lower learning_rate, or scale the rewards down."
+                    )
+                policy = learner.policy
+                history.add(rows)
+                seconds = time.perf_counter() - prepared
+                stride = 1 + int(history.steps / seconds * _SECONDS_BETWEEN_REPORTS)
+                report(seconds)
+        finally:
+            # A run that is interrupted, or fails, keeps its last good policy.
+            if job.out and history.steps:
+                runs.save(job.out, policy, history.columns())
+
+    return Run(
+        env=task.name,
+        steps=history.steps,
+        evaluation=evaluate(policy, task, job.eval_episodes, job.seed),
+        training_return=history.recent_return(),
+        compile_seconds=prepared - started,
+        train_seconds=seconds,
+        compiled=task.compiled is not None,
+        path=job.out,
+        policy=policy,
+        algorithm=algorithm,
+        metrics=history.columns(),
+    )
+
+
+def _collector(task: Task, algorithm: Algorithm, seed: np.random.SeedSequence) -> Collector:
+    return (CompiledCollector if task.compiled else HostCollector)(task, algorithm, seed)
+
+
+def _describe(env: EnvLike, job: Job, algorithm: Algorithm) -> dict[str, Any]:
+    settings = {name: getattr(algorithm, name) for name in declared(Algorithm)}
+    return {
+        "env": str(env) if isinstance(env, str | Path) else None,
+        **{name: value for name, value in vars(job).items() if name != "out"},
+        "algo": algorithm.name,
+        "settings": settings | {"estimator": algorithm.estimator.name},
+    }

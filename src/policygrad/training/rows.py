@@ -1,0 +1,90 @@
+"""Work on some rows of a flat batch, at a cost that follows their number and not the padding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_SHUFFLE_ROUNDS = 24
+
+
+class Rows(eqx.Module):
+    """The row numbers `index[:count]`."""
+
+    index: Array
+    count: Array
+
+    @staticmethod
+    def where(mask: Array) -> "Rows":
+        place = jnp.cumsum(mask, dtype=jnp.int32) - 1
+        numbers = jnp.arange(mask.size, dtype=jnp.int32)
+        index = (
+            jnp.zeros_like(numbers).at[jnp.where(mask, place, mask.size)].set(numbers, mode="drop")
+        )
+        return Rows(index, place[-1] + 1)
+
+    def part(self, number: Array | int, size: int) -> "Rows":
+        """The `number`th run of `size` rows."""
+        places = number * size + jnp.arange(size)
+        return Rows(
+            self.index.at[places].get(mode="clip"), jnp.clip(self.count - number * size, 0, size)
+        )
+
+    def parts(self, size: int) -> Array:
+        return (self.count + size - 1) // size
+
+    def mask(self) -> Array:
+        return jnp.arange(self.index.size) < self.count
+
+    def take(self, samples: Any) -> Any:
+        return jax.tree.map(lambda x: x.at[self.index].get(mode="promise_in_bounds"), samples)
+
+    def shuffled(self, key: Array) -> "Rows":
+        """The swap-or-not shuffle (Hoang, Morris and Rogaway), many times faster than a sort.
+
+        Each round pairs place x with pivot − x, and swaps each pair on the toss of a coin.
+        """
+        count = jnp.maximum(self.count, 1).astype(jnp.uint32)
+        draws = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2), jnp.uint32)
+
+        def swap(places: Array, draw: tuple[Array, Array]) -> tuple[Array, None]:
+            pivot, salt = draw
+            partners = jnp.where(places > pivot, pivot + count, pivot) - places
+            coins = (jnp.maximum(places, partners) ^ salt) * jnp.uint32(0x9E3779B1)
+            coins = (coins ^ (coins >> 15)) * jnp.uint32(0x85EBCA6B)
+            return jnp.where(coins >> 31 == 1, partners, places), None
+
+        places = jnp.minimum(jnp.arange(self.index.size, dtype=jnp.uint32), count - 1)
+        places, _ = jax.lax.scan(swap, places, (draws[:, 0] % count, draws[:, 1]))
+        return Rows(self.index.at[places].get(mode="promise_in_bounds"), self.count)
+
+
+def sum_over(rows: Rows, function: Callable[[Rows], Any], chunk: int) -> Any:
+    """Add up `function` over chunks of the rows."""
+    if rows.index.size <= chunk:
+        return function(rows)
+
+    def add(number: Array, total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, function(rows.part(number, chunk)))
+
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows.part(0, chunk)))
+    return jax.lax.fori_loop(0, rows.parts(chunk), add, zero)
+
+
+def map_where(mask: Array, function: Callable[[Rows], Array], chunk: int) -> Array:
+    """One number from `function` for each row where `mask` holds, and 0 for the rest."""
+    rows, chunk = Rows.where(mask), min(chunk, mask.size)
+
+    def fill(number: Array, results: Array) -> Array:
+        part = rows.part(number, chunk)
+        return results.at[jnp.where(part.mask(), part.index, mask.size)].set(
+            function(part), mode="drop"
+        )
+
+    results: Array = jax.lax.fori_loop(
+        0, rows.parts(chunk), fill, jnp.zeros(mask.size, jnp.float32)
+    )
+    return results

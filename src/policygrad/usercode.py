@@ -1,0 +1,35 @@
+"""Loads what a `file.py:name` argument points to."""
+
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+from policygrad.errors import UsageError, unknown
+
+
+def names_code(text: str) -> bool:
+    return text.endswith(".py") or ".py:" in text
+
+
+def load(reference: str) -> Any:
+    """Run the file and return the named object. Errors inside it keep their traceback."""
+    file, separator, name = reference.rpartition(".py:")
+    if not separator:
+        raise UsageError(f"Say what to take from {reference}, as in {reference}:NAME.")
+    path = Path(f"{file}.py").expanduser()
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.")
+    # As under `python file.py`, the file may import its neighbours.
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    contents = runpy.run_path(str(path))
+    if name not in contents:
+        public = [key for key in contents if not key.startswith("_")]
+        raise unknown(f"name in {path}:", name, public, "Name something that the file defines.")
+    return contents[name]
+
+
+def runs_code(env: str) -> bool:
+    """Whether making this environment runs a file or imports a module of the name's choosing."""
+    return not env.lower().endswith(".json") and (":" in env or names_code(env))

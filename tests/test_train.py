@@ -1,0 +1,196 @@
+"""`train` from end to end."""
+
+import json
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from toys import MDPS, Counter, Scripted
+
+import policygrad as pg
+from policygrad import evaluation
+from policygrad.envs.task import find_task
+from policygrad.estimators import LADDER, Credit, Estimator
+from policygrad.training import loop
+
+
+class Target(Counter):
+    """Two steps. The first action is paid a step late, and is best at 0.5."""
+
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, key):
+        return jax.numpy.zeros(2)
+
+    def step(self, state, action, key):
+        time, first_action = state
+        reward = -time * (first_action - 0.5) ** 2
+        return jax.numpy.stack([time + 1, action[0]]), reward, time == 1
+
+    observation_space = gym.spaces.Box(-2, 2, (2,))
+
+    def observe(self, state):
+        return state
+
+
+def leaves(run):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(run.policy)])
+
+
+def test_the_defaults_solve_cartpole():
+    run = pg.train("CartPole-v1")
+    assert run.compiled
+    assert run.return_mean >= 475
+    assert 250_000 <= run.steps < 250_000 + run.algorithm.n_envs * run.algorithm.n_steps
+    assert run.metrics["steps"][-1] == run.steps
+    assert run.metrics["episode_return"][0] < 50 < 475 < run.training_return
+
+
+def test_the_host_collector_learns_too():
+    run = pg.train(lambda: gym.make("CartPole-v1"), total_steps=60_000, eval_episodes=5)
+    assert not run.compiled
+    assert run.return_mean > 300
+
+
+@pytest.mark.parametrize("name", LADDER)
+def test_every_rung_credits_a_delayed_continuous_action(name):
+    run = pg.train(Target(), estimator=name, total_steps=60_000, net_arch=[16], learning_rate=3e-3)
+    learned = run.policy.predict([0.0, 0.0])[0][0] == pytest.approx(0.5, abs=0.15)
+    assert learned == (name != "immediate-reward")
+
+
+def test_an_mdp_file_trains_to_its_optimum():
+    run = pg.train(MDPS / "delayed.json", total_steps=50_000, eval_episodes=5)
+    assert_array_equal(run.policy.predict([0, 1])[0], [1, 1])
+
+
+def test_users_own_estimators():
+    def lose(batch):
+        return -LADDER["reward-to-go"](batch)
+
+    run = pg.train("CartPole-v1", estimator=lose, total_steps=100_000)
+    assert (run.algorithm.name, run.algorithm.estimator.name) == ("reinforce", "lose")
+    assert run.training_return < 15
+
+    def td(batch):
+        return batch.rewards + batch.gamma * batch.next_values * ~batch.terminated - batch.values
+
+    own = Estimator(Credit(td, monte_carlo=False, critic="v"))
+    theirs, ours = (pg.train("CartPole-v1", estimator=e, total_steps=1000) for e in (own, "td"))
+    assert_allclose(leaves(theirs), leaves(ours), atol=1e-5)
+
+    with pytest.raises(pg.UsageError, match="one weight a step"):
+        pg.train("CartPole-v1", estimator=lambda batch: batch.rewards.sum(axis=0))
+
+
+def test_a_seed_fixes_the_run_however_often_it_reports(monkeypatch):
+    first, other = (pg.train("CartPole-v1", total_steps=20_000, seed=seed) for seed in (1, 2))
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_REPORTS", 0)
+    reports = []
+    again = pg.train("CartPole-v1", total_steps=20_000, seed=1, progress=reports.append)
+    assert_array_equal(leaves(first), leaves(again))
+    assert first.evaluation == again.evaluation
+    assert not np.array_equal(leaves(first), leaves(other))
+    assert [report.steps for report in reports] == [0, *again.metrics["steps"]]
+
+
+def test_new_numbers_compile_nothing(caplog):
+    with jax.log_compiles():
+        pg.train("MountainCar-v0", total_steps=1, eval_episodes=1)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        algorithm = pg.ppo(learning_rate=0.1, gamma=0.5, clip_range=0.3, ent_coef=0.1)
+        pg.train("MountainCar-v0", algorithm, total_steps=5000, seed=9, eval_episodes=1)
+    assert "Compiling" not in caplog.text
+
+
+def test_a_compiled_environment_changed_between_runs_is_compiled_again():
+    env = Counter()
+    assert pg.train(env, "reinforce", total_steps=1).training_return == 3
+    env.pay = 2.0
+    run = pg.train(env, "reinforce", total_steps=1)
+    assert run.training_return == run.return_mean == 6
+
+
+def test_the_rate_falls_with_the_steps():
+    algorithm = pg.a2c(n_envs=1, n_steps=10, learning_rate=0.001)
+    run = pg.train(Counter(), algorithm, total_steps=100)
+    assert_allclose(run.metrics["learning_rate"], np.arange(10, 0, -1) / 10_000, rtol=1e-6)
+
+
+def test_evaluation_plays_every_episode_on_seeds_that_training_never_saw():
+    made = []
+
+    def make():
+        made.append(Scripted(lambda total, count: ([0], 1, count == 3, False, {})))
+        return made[-1]
+
+    run = pg.train(make, pg.a2c(n_envs=4), total_steps=1, eval_episodes=23)
+    training = [env.seeds[0] for env in made[1:5]]
+    scoring = [seed for env in made[5:] for seed in env.seeds]
+    assert len({*training, *scoring}) == 4 + 23
+    assert {seed % 2 for seed in training}.isdisjoint(seed % 2 for seed in scoring)
+    assert run.evaluation.returns == (3,) * 23
+
+
+def test_an_endless_episode_cannot_hang_evaluation(monkeypatch):
+    monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 50)
+
+    def make():
+        return Scripted(lambda *_: ([0], 1, False, False, {}))
+
+    run = pg.train(make, pg.a2c(n_envs=4), total_steps=1, eval_episodes=3)
+    assert (run.return_mean, run.evaluation.unfinished, run.training_return) == (50, 3, None)
+    assert pg.train(make, pg.a2c(n_envs=4), total_steps=1, max_episode_steps=7).return_mean == 7
+
+
+def test_divergence_is_named_and_not_blamed_on_the_environment():
+    with pytest.raises(pg.UsageError, match="diverged"):
+        pg.train("Pendulum-v1", pg.reinforce(optimizer="sgd", learning_rate=1e30))
+
+
+def test_one_environment_cannot_stand_for_many_copies():
+    env = gym.make("CartPole-v1")
+    with pytest.raises(pg.UsageError, match="a function that makes one"):
+        pg.train(env)
+    with pytest.raises(pg.UsageError, match="the same environment each time"):
+        pg.train(lambda: env)
+
+
+class TestRunFolder:
+    @pytest.fixture
+    def run(self):
+        return pg.train("Pendulum-v1", total_steps=5000, out="a/b", eval_episodes=2)
+
+    def test_the_loaded_policy_is_the_trained_one(self, run):
+        assert jax.tree.structure(pg.load("a/b")) == jax.tree.structure(run.policy)
+        scores = evaluation.evaluate(pg.load("a/b"), find_task("Pendulum-v1"), 2, seed=0)
+        assert scores == run.evaluation
+        log = np.genfromtxt("a/b/metrics.csv", delimiter=",", names=True)
+        assert_array_equal(log["steps"], [2048, 4096, 6144])
+        assert_allclose(log["entropy"], run.metrics["entropy"], rtol=1e-6)
+
+    def test_it_is_never_overwritten(self, run):
+        before = {path: path.read_bytes() for path in run.path.iterdir()}
+        with pytest.raises(pg.UsageError, match="not empty"):
+            pg.train("CartPole-v1", out="a/b")
+        assert {path: path.read_bytes() for path in run.path.iterdir()} == before
+
+    def test_damage_and_later_formats_are_named(self, run):
+        weights = run.path / "policy.safetensors"
+        weights.write_bytes(weights.read_bytes()[:1000])
+        with pytest.raises(pg.UsageError, match="damaged"):
+            pg.load(run.path)
+        (run.path / "run.json").write_text(json.dumps({"format": 99}))
+        with pytest.raises(pg.UsageError, match="later format"):
+            pg.load(run.path)
+
+    def test_a_failed_run_keeps_its_last_good_policy(self):
+        def make():
+            return Scripted(lambda total, _: ([0], 1 if total < 40 else np.nan, False, False, {}))
+
+        with pytest.raises(pg.UsageError, match="step 40"):
+            pg.train(make, pg.a2c(n_envs=4), out="kept")
+        assert pg.load("kept").observation_moments.count == 4 * 32

@@ -1,0 +1,85 @@
+"""Small environments and helpers whose right answers are known by hand."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from policygrad.collect.compiled import CompiledCollector
+from policygrad.collect.host import HostCollector
+from policygrad.envs.task import find_task
+from policygrad.policies.policy import make_policy
+from policygrad.policies.spaces import describe_spaces
+from policygrad.training.learner import make_learner
+
+ROOT = Path(__file__).parent.parent
+MDPS = ROOT / "tests" / "data" / "mdps"
+COLLECTORS = {"compiled": CompiledCollector, "host": HostCollector}
+
+
+class Counter:
+    """Counts 0, 1, 2, 3 and pays 1 a step. The third step ends it, in the way asked for."""
+
+    observation_space = Box(0, 3, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self, ending="terminated", pay=1.0):
+        self.terminates, self.pay = ending != "truncated", pay
+        self.max_episode_steps = 10 if ending == "terminated" else 3
+
+    def reset(self, key):
+        return jnp.zeros(())
+
+    def step(self, count, action, key):
+        return count + 1, jnp.asarray(self.pay), (count == 2) & self.terminates
+
+    def observe(self, count):
+        return count[None]
+
+
+class Walk:
+    """Deterministic: moves by its action, and ends past 2 or at the time limit."""
+
+    observation_space = Box(-np.inf, np.inf, (2,))
+    max_episode_steps = 7
+
+    def __init__(self, continuous=False):
+        self.action_space = Box(-1, 2, ()) if continuous else Discrete(3, start=-1)
+
+    def reset(self, key):
+        return jnp.zeros(2)
+
+    def step(self, state, action, key):
+        place = state[0] + action
+        return jnp.stack([place, state[1] + 1]), place - 0.5 * action, place > 2
+
+    def observe(self, state):
+        return state
+
+
+class Scripted(gym.Env):
+    """A Gymnasium environment whose step is `script(steps in all, steps in the episode)`."""
+
+    observation_space = Box(-np.inf, np.inf, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self, script):
+        self.script, self.total, self.seeds = script, 0, []
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds.append(seed)
+        self.count = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.total, self.count = self.total + 1, self.count + 1
+        return self.script(self.total, self.count)
+
+
+def set_up(env, algorithm, collector="compiled", total_steps=10**6, seed=0):
+    task, rng = find_task(env), np.random.default_rng(seed)
+    spaces = describe_spaces(task.observation_space, task.action_space)
+    learner = make_learner(make_policy(*spaces, algorithm, rng), algorithm, total_steps, rng)
+    return COLLECTORS[collector](task, algorithm, np.random.SeedSequence(seed)), learner
