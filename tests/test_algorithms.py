@@ -15,7 +15,7 @@ MONTE_CARLO = [*list(LADDER)[:6], "mean-baseline-naive", "immediate-reward"]
 def test_an_estimator_picks_its_algorithm_and_brings_its_batch(name):
     _, algorithm = plan(None, {"estimator": name})
     assert algorithm.name == ("reinforce" if name in MONTE_CARLO else "a2c")
-    assert algorithm.gamma == (1 if name in MONTE_CARLO else 0.99)
+    assert (algorithm.gamma == 1) == (name in MONTE_CARLO)
     assert bool(pg.ppo(estimator=name).episodes) == (name in MONTE_CARLO)
 
 

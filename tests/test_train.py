@@ -19,7 +19,8 @@ from policygrad.training import loop
 class Target(Counter):
     """Two steps. The first action is paid a step late, and is best at 0.5."""
 
-    action_space = gym.spaces.Box(-1, 1, (1,))
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gym.spaces.Box(-np.inf, np.inf, (1,))
 
     def reset(self, key):
         return jax.numpy.zeros(2)
@@ -28,8 +29,6 @@ class Target(Counter):
         time, first_action = state
         reward = -time * (first_action - 0.5) ** 2
         return jax.numpy.stack([time + 1, action[0]]), reward, time == 1
-
-    observation_space = gym.spaces.Box(-2, 2, (2,))
 
     def observe(self, state):
         return state
@@ -49,14 +48,14 @@ def test_the_defaults_solve_cartpole():
 
 
 def test_the_host_collector_learns_too():
-    run = pg.train(lambda: gym.make("CartPole-v1"), total_steps=60_000, eval_episodes=5)
+    run = pg.train(lambda: gym.make("CartPole-v1"), eval_episodes=5)
     assert not run.compiled
-    assert run.return_mean > 300
+    assert run.return_mean >= 475
 
 
 @pytest.mark.parametrize("name", LADDER)
 def test_every_rung_credits_a_delayed_continuous_action(name):
-    run = pg.train(Target(), estimator=name, total_steps=60_000, net_arch=[16], learning_rate=3e-3)
+    run = pg.train(Target(), estimator=name, total_steps=300_000)
     learned = run.policy.predict([0.0, 0.0])[0][0] == pytest.approx(0.5, abs=0.15)
     assert learned == (name != "immediate-reward")
 

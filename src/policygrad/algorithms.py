@@ -95,6 +95,7 @@ PRESETS = {
         "ppo",
         per="step",
         estimator=LADDER["gae"],
+        gamma=0.995,
         objective="clipped",
         normalize_advantage=True,
         n_epochs=8,
