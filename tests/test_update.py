@@ -19,7 +19,7 @@ from policygrad.policies.critics import StateCritic
 from policygrad.policies.networks import MLP
 from policygrad.training.descent import Descent, descend, start_optimizer
 from policygrad.training.estimate import make_batch, score_norms, value_targets
-from policygrad.training.rows import Rows
+from policygrad.training.rows import Rows, shuffle_draws
 
 learn = jax.jit(lambda learner, experience: learner.learn(experience)[0])
 
@@ -186,8 +186,7 @@ def test_ppo_stays_finite_on_ragged_minibatches(valid):
 
 def test_the_shuffle_reaches_every_order_equally_often():
     draws, rows = 24_000, Rows.where(jnp.array([1, 0, 1, 1, 0, 1], bool))
-    keys = jax.random.split(jax.random.key(0), draws)
-    orders = np.array(jax.vmap(lambda key: rows.shuffled(key).index[:4])(keys))
+    orders = np.array(jax.vmap(rows.shuffled)(shuffle_draws(jax.random.key(0), draws)).index[:, :4])
     found, counts = np.unique(orders, axis=0, return_counts=True)
     assert_array_equal(found, list(itertools.permutations([0, 2, 3, 5])))
     assert (abs(counts - 1000) < 4 * (1000 * 23 / 24) ** 0.5).all()
@@ -195,7 +194,7 @@ def test_the_shuffle_reaches_every_order_equally_often():
 
 def test_the_shuffle_parts_neighbours_in_a_large_batch():
     size, parts, rows = 8192, 4, Rows.where(jnp.ones(8192, bool))
-    order = np.array(rows.shuffled(jax.random.key(0)).index)
+    order = np.array(rows.shuffled(shuffle_draws(jax.random.key(0), 1)[0]).index)
     assert_array_equal(np.sort(order), np.arange(size))
     minibatch = np.argsort(order) // (size // parts)
     for distance in (1, 2, 64, 1024):

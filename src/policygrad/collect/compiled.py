@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from policygrad.algorithms import MAX_BATCH_STEPS, Algorithm
-from policygrad.collect.experience import AnyLearner, Experience, Learner
+from policygrad.collect.experience import COMPILER_OPTIONS, AnyLearner, Experience, Learner
 from policygrad.collect.rollouts import Copies, Rollouts
 from policygrad.envs.task import Task
 from policygrad.errors import BadOutputError, UsageError
@@ -91,7 +91,7 @@ def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Po
     return Position(copies, key, steps_taken, fault), rollouts.batch(stream)
 
 
-@jax.jit
+@jax.jit(compiler_options=COMPILER_OPTIONS)
 def _advance(rollouts: Rollouts, position: Position, learner: Learner, until: Array) -> Any:
     def unfinished(carry: tuple[Any, ...]) -> Any:
         position, learner, _, updates = carry

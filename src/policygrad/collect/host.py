@@ -10,6 +10,7 @@ from jax import Array
 
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import (
+    COMPILER_OPTIONS,
     SEGMENT,
     AnyLearner,
     Experience,
@@ -143,6 +144,6 @@ def _split(key: Array) -> tuple[Array, ...]:
     return tuple(jax.random.split(key))
 
 
-@jax.jit
+@jax.jit(compiler_options=COMPILER_OPTIONS)
 def _learn(learner: Learner, experience: Experience) -> Any:
     return learner.learn(experience)

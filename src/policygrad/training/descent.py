@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from policygrad.training.rows import Rows, sum_over
+from policygrad.training.rows import Rows, shuffle_draws, sum_over
 
 Network = TypeVar("Network")
 Loss: TypeAlias = Callable[[Any, Any], tuple[Array, Array]]
@@ -46,6 +46,7 @@ def descend(
     size = min(descent.batch_size or rows.index.size, rows.index.size)
     # A short last minibatch takes the same divisor, so every sample weighs the same.
     divisor = jnp.clip(rows.count, 1, size)
+    draws = shuffle_draws(key, descent.n_epochs)
 
     def chunk_loss(network: Network, chunk: Rows) -> tuple[Array, Array]:
         losses, diagnostics = loss(network, chunk.take(samples))
@@ -71,7 +72,7 @@ def descend(
     def epoch(number: Array, carry: tuple[Any, ...]) -> Any:
         if size == rows.index.size:
             return step(rows, carry)
-        order = rows.shuffled(jax.random.fold_in(key, number))
+        order = rows.shuffled(draws[number])
         return jax.lax.fori_loop(
             0, rows.parts(size), lambda part, carry: step(order.part(part, size), carry), carry
         )

@@ -42,13 +42,12 @@ class Rows(eqx.Module):
     def take(self, samples: Any) -> Any:
         return jax.tree.map(lambda x: x.at[self.index].get(mode="promise_in_bounds"), samples)
 
-    def shuffled(self, key: Array) -> "Rows":
+    def shuffled(self, draws: Array) -> "Rows":
         """The swap-or-not shuffle (Hoang, Morris and Rogaway), many times faster than a sort.
 
         Each round pairs place x with pivot − x, and swaps each pair on the toss of a coin.
         """
         count = jnp.maximum(self.count, 1).astype(jnp.uint32)
-        draws = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2), jnp.uint32)
 
         def swap(places: Array, draw: tuple[Array, Array]) -> tuple[Array, None]:
             pivot, salt = draw
@@ -60,6 +59,11 @@ class Rows(eqx.Module):
         places = jnp.minimum(jnp.arange(self.index.size, dtype=jnp.uint32), count - 1)
         places, _ = jax.lax.scan(swap, places, (draws[:, 0] % count, draws[:, 1]))
         return Rows(self.index.at[places].get(mode="promise_in_bounds"), self.count)
+
+
+def shuffle_draws(key: Array, shuffles: int) -> Array:
+    """The randomness for several calls of `Rows.shuffled`, one in each row."""
+    return jax.random.bits(key, (shuffles, _SHUFFLE_ROUNDS, 2), jnp.uint32)
 
 
 def sum_over(rows: Rows, function: Callable[[Rows], Any], chunk: int) -> Any:
