@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 
 
 class Docking:
-    """Bring a drifting craft to rest at 0. Every step costs 1."""
+    """Bring a drifting craft to rest at 0. Each step costs its distance from there."""
 
     observation_space = Box(-jnp.inf, jnp.inf, (2,))
     action_space = Box(-1, 1, (1,))
@@ -22,7 +22,8 @@ class Docking:
         position, speed = state
         speed += 0.2 * action[0] + 0.01 * jax.random.normal(key)
         state = jnp.stack([position + 0.2 * speed, speed])
-        return state, -1.0, jnp.linalg.norm(state) < 0.2
+        distance = jnp.linalg.norm(state)
+        return state, -distance, distance < 0.1
 
     def observe(self, state):
         return state

@@ -156,6 +156,7 @@ def test_an_endless_episode_is_refused_where_whole_ones_are_needed(monkeypatch):
         (([0], None, False, False, {}), "None in its reward"),
         (([np.nan], 1, False, False, {}), "nan in its observation"),
         (([0, 0], 1, False, False, {}), r"an observation of shape \(2,\)"),
+        (({"a": 0}, 1, False, False, {}), "the observation {'a': 0}"),
         (([0], 1, False, {}), "4 values"),
     ],
 )
@@ -172,6 +173,15 @@ def test_bad_output_on_the_host_names_copy_step_and_field(bad, named):
     collector.collect(learner.policy)
     with pytest.raises(pg.UsageError, match=f"copy 1 returned {named} on its step 5"):
         collector.collect(learner.policy)
+
+
+def test_a_discrete_observation_must_lie_in_its_space():
+    def make():
+        env = gym.make("FrozenLake-v1", disable_env_checker=True)
+        return gym.wrappers.TransformObservation(env, lambda x: x + 16, env.observation_space)
+
+    with pytest.raises(pg.UsageError, match="observation 16 on its first reset"):
+        pg.train(make)
 
 
 class GoesBad(Counter):

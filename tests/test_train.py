@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import MDPS, Counter, Scripted
+from toys import MDPS, ROOT, Counter, Scripted
 
 import policygrad as pg
 from policygrad import evaluation
@@ -63,6 +63,12 @@ def test_every_rung_credits_a_delayed_continuous_action(name):
 def test_an_mdp_file_trains_to_its_optimum():
     run = pg.train(MDPS / "delayed.json", total_steps=50_000, eval_episodes=5)
     assert_array_equal(run.policy.predict([0, 1])[0], [1, 1])
+
+
+def test_the_example_environment_is_learned():
+    run = pg.train(f"{ROOT}/examples/compiled_env.py:Docking")
+    assert run.compiled
+    assert run.metrics["episode_length"][-1] < 20
 
 
 def test_users_own_estimators():
@@ -185,6 +191,12 @@ class TestRunFolder:
         (run.path / "run.json").write_text(json.dumps({"format": 99}))
         with pytest.raises(pg.UsageError, match="later format"):
             pg.load(run.path)
+
+    def test_keywords_that_json_cannot_hold_are_not_saved_as_something_else(self):
+        kwargs = {"desc": np.array([list("SF"), list("FG")])}
+        run = pg.train("FrozenLake-v1", "a2c", env_kwargs=kwargs, total_steps=1, out="lake")
+        saved = json.loads((run.path / "run.json").read_text())
+        assert saved["env"] is saved["env_kwargs"] is None
 
     def test_a_failed_run_keeps_its_last_good_policy(self):
         def make():

@@ -47,7 +47,7 @@ def evaluate(
             playing = list(range(min(len(envs), episodes - first)))
             for copy in playing if first else ():
                 observations[copy] = envs[copy].reset(seeds[first + copy])
-            for _ in range(task.max_episode_steps or LONGEST_EPISODE):
+            for _ in range(max(task.max_episode_steps or 0, LONGEST_EPISODE)):
                 noise_seed = rng.integers(2**32, dtype=np.uint32) if sample else None
                 actions = policy.actions(observations, noise_seed)
                 for copy in list(playing):

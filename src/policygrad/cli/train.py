@@ -85,7 +85,9 @@ Trained {run.algorithm.name} with {run.algorithm.estimator.name} on {run.env} ({
   Steps     {run.steps:,} in {run.train_seconds:.1f} s, after {run.compile_seconds:.1f} s compiling
   Saved in  {run.path}
 
-Next
-  Score it on more episodes  {shlex.join(evaluate)}
-  Use it from Python         policygrad.load({str(run.path)!r}).predict(obs)
-  See every setting          policygrad train --help"""
+Score it on more episodes:
+  {shlex.join(evaluate)}
+Use it from Python:
+  action, _ = policygrad.load({str(run.path)!r}).predict(obs)
+Train for longer, or with another estimator:
+  policygrad train --help"""

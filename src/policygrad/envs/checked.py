@@ -1,8 +1,10 @@
 """One copy of a Gymnasium environment, with what it returns checked and copied."""
 
+import reprlib
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from policygrad.envs.task import Env
@@ -21,8 +23,10 @@ class CheckedEnv:
         self._env, self._copy, self._steps = env, copy, 0
         space = env.observation_space
         self._shape = space.shape
-        self._is_real = np.issubdtype(space.dtype, np.floating)
-        self._dtype = np.float32 if self._is_real else space.dtype
+        self._states = None
+        self._dtype: Any = np.uint8 if space.dtype == np.uint8 else np.float32
+        if isinstance(space, Discrete):
+            self._states, self._dtype = range(space.start, space.start + space.n), np.int32
 
     def reset(self, seed: int | None = None) -> NDArray[Any]:
         result = self._env.reset(seed=seed)
@@ -52,13 +56,21 @@ class CheckedEnv:
 
     def _observation(self, returned: Any) -> NDArray[Any]:
         # A copy, since an environment may write every observation into the same array.
-        observation = np.array(returned, self._dtype)
+        try:
+            observation = np.array(returned, self._dtype)
+        except (TypeError, ValueError, OverflowError):
+            fix = f"It must fit {self._env.observation_space}."
+            raise self._error(f"the observation {reprlib.repr(returned)}", fix) from None
         if observation.shape != self._shape:
             raise self._error(
                 f"an observation of shape {observation.shape}",
                 f"Its observation_space has shape {self._shape}; make them agree.",
             )
-        if self._is_real and not (finite := np.isfinite(observation)).all():
+        if self._states is not None:
+            if int(observation) not in self._states:
+                space = self._env.observation_space
+                raise self._error(f"the observation {returned}", f"It must lie in {space}.")
+        elif not (finite := np.isfinite(observation)).all():
             raise self._error(f"{observation[~finite][0]} in its observation")
         return observation
 

@@ -62,6 +62,8 @@ def read_mdp(path: Path) -> FiniteMDP:
         return FiniteMDP(**{key: fields[key] for key in _REQUIRED})
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path} is not plain JSON. {error}.") from None
     except ValueError as error:
         raise UsageError(f"{path} is not an MDP file. {error}") from None
 

@@ -69,7 +69,8 @@ class Policy(eqx.Module):
 
         The policy has no memory, so `state` and `episode_start` play no part.
         """
-        observations, shape = np.asarray(observation), self.observation_space.shape
+        # In float32 at once, since JAX would wrap a 64-bit integer around.
+        observations, shape = np.asarray(observation, np.float32), self.observation_space.shape
         single = observations.shape == shape
         if not single and observations.shape[1:] != shape:
             raise UsageError(

@@ -30,7 +30,8 @@ class DiscreteSpace:
         return (np.int32,)
 
     def features(self, observation: Array) -> Array:
-        return jax.nn.one_hot(observation - self.start, self.size, dtype=jnp.float32)
+        index = observation.astype(jnp.int32) - self.start
+        return jax.nn.one_hot(index, self.size, dtype=jnp.float32)
 
     def noise(self, key: Array, batch_shape: tuple[int, ...]) -> Array:
         return jax.random.gumbel(key, (*batch_shape, self.size), jnp.float32)

@@ -1,5 +1,6 @@
 """The one training loop: collect, learn, report, and at the end evaluate."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -132,9 +133,14 @@ def _collector(task: Task, algorithm: Algorithm, seed: np.random.SeedSequence) -
 
 def _describe(env: EnvLike, job: Job, algorithm: Algorithm) -> dict[str, Any]:
     settings = {name: getattr(algorithm, name) for name in declared(Algorithm)}
-    return {
+    description = {
         "env": str(env) if isinstance(env, str | Path) else None,
         **{name: value for name, value in vars(job).items() if name != "out"},
         "algo": algorithm.name,
         "settings": settings | {"estimator": algorithm.estimator.name},
     }
+    try:
+        json.dumps(job.env_kwargs)
+    except TypeError:  # the folder cannot say how to make this environment, so its user must
+        description |= {"env": None, "env_kwargs": None}
+    return description

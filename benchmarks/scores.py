@@ -1,0 +1,45 @@
+"""Trains with the default settings on several seeds, and checks the final greedy scores."""
+
+import argparse
+import sys
+from statistics import median
+
+import policygrad as pg
+from policygrad.estimators import LADDER
+
+RUNGS = [name for name, estimator in LADDER.items() if estimator.unbiased != "never"]
+MILLION = {"total_steps": 1_000_000}
+# Environment, settings, seeds, which of their scores counts, and the score to reach.
+CASES = [
+    ("CartPole-v1", {}, 10, min, 475),
+    ("Acrobot-v1", MILLION, 5, median, -90),
+    ("Pendulum-v1", MILLION, 5, median, -200),
+    ("LunarLander-v3", MILLION, 5, median, 200),
+    *(("CartPole-v1", {"estimator": name}, 5, median, 475) for name in RUNGS),
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("envs", nargs="*", help="only these environments")
+    wanted, missed = parser.parse_args().envs, False
+    print("| environment | algorithm | estimator | steps | seeds | median | worst | target |")
+    print("|---|---|---|--:|--:|--:|--:|---|")
+    for env, settings, seeds, judged_by, target in CASES:
+        if wanted and env not in wanted:
+            continue
+        runs = [pg.train(env, seed=seed, **settings) for seed in range(seeds)]
+        scores, algorithm = [run.return_mean for run in runs], runs[0].algorithm
+        met = judged_by(scores) >= target
+        missed |= not met
+        print(
+            f"| {env} | {algorithm.name} | {algorithm.estimator.name} | {runs[0].steps / 1e6:.2g}M "
+            f"| {seeds} | {median(scores):.0f} | {min(scores):.0f} "
+            f"| {judged_by.__name__} ≥ {target}{'' if met else ': MISSED'} |",
+            flush=True,
+        )
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

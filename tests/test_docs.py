@@ -1,0 +1,58 @@
+"""The manual's snippets run, and its commands and links hold."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from toys import ROOT
+
+import policygrad as pg
+from policygrad.cli import policygrad
+from policygrad.envs.task import find_task
+from policygrad.jobs import plan
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
+    return [block for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+
+
+@pytest.mark.parametrize("snippet", blocks("python"), ids=lambda text: text.splitlines()[-1][:30])
+def test_python_snippets(snippet):
+    names = {}
+    exec(snippet, names)
+    assert (
+        "run" not in names
+        or names["run"].training_return > names["run"].metrics["episode_return"][0]
+    )
+
+
+def test_commands_are_accepted(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    lines = re.findall(r"^policygrad (.*)", "".join(blocks("sh")), re.MULTILINE)
+    assert lines
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
+        given = policygrad.commands[name].make_context(name, arguments).params
+        if name == "train":
+            find_task(given.pop("env"))
+            del given["as_json"]
+            plan(given.pop("algo"), given)
+
+
+def test_the_mdp_example():
+    Path("chain.json").write_text(blocks("json")[0])
+    assert pg.train("chain.json", "reinforce", total_steps=10_000).return_mean == 10
+
+
+def test_links():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_ci_runs_the_readme_test_command():
+    (command,) = (block.strip() for block in blocks("sh") if "pytest" in block)
+    assert command in (ROOT / ".ci" / "run").read_text()
