@@ -102,6 +102,7 @@ def test_an_interrupted_run_keeps_its_policy():
         ("train cartpole", "Did you mean 'CartPole-v1'?"),
         ("train LunarLander-v2", "Did you mean 'LunarLander-v3'?"),
         ("train LunarLander-v3", 'pip install "gymnasium[box2d]"'),
+        ("train Hopper-v3", "Use Hopper-v5"),
         ("train Hopper-v5", 'pip install "gymnasium[mujoco]"'),
         ("train ALE/Pong-v5", 'pip install "gymnasium[atari]"'),
         ("train absent:Thing-v0", "no module 'absent'"),

@@ -1,6 +1,8 @@
 """`train` from end to end."""
 
 import json
+import sys
+from pathlib import Path
 
 import gymnasium as gym
 import jax
@@ -13,6 +15,7 @@ import policygrad as pg
 from policygrad import evaluation
 from policygrad.envs.task import find_task
 from policygrad.estimators import LADDER, Credit, Estimator
+from policygrad.programs import program
 from policygrad.training import loop
 
 
@@ -117,6 +120,33 @@ def test_a_compiled_environment_changed_between_runs_is_compiled_again():
     env.pay = 2.0
     run = pg.train(env, "reinforce", total_steps=1)
     assert run.training_return == run.return_mean == 6
+
+
+def test_an_estimator_changed_between_runs_is_compiled_again():
+    def scaled(batch):
+        return factor * batch.rewards
+
+    algorithm, factor = pg.reinforce(estimator=scaled), 0
+    still = pg.train("CartPole-v1", algorithm, total_steps=1)
+    factor = 1
+    moved = pg.train("CartPole-v1", algorithm, total_steps=1)
+    assert not np.array_equal(leaves(still), leaves(moved))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts memory maps in /proc")
+def test_old_programs_are_freed():
+    run, maps = program(lambda function, x: function(x)), []
+    for number in range(60):
+        assert run(jax.tree_util.Partial(lambda x, number=number: x + number), 1) == number + 1
+        maps.append(len(Path("/proc/self/maps").read_text().splitlines()))
+    assert maps[-1] - maps[19] < 40  # each program that is kept holds several
+
+
+def test_a_compiled_observation_must_fit_its_space():
+    env = Counter()
+    env.observation_space = gym.spaces.Box(0, 1, (3,))
+    with pytest.raises(pg.UsageError, match=r"observe returns shape \(1,\)"):
+        pg.train(env)
 
 
 def test_the_rate_falls_with_the_steps():

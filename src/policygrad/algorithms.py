@@ -34,7 +34,7 @@ class Algorithm:
     per: Literal["episode", "step"]
     """Average over episodes in the reward's units, or over steps in units of the return scale."""
 
-    estimator: Estimator = setting(NAME, f"{', '.join(LADDER)}; or FILE.py:NAME.")
+    estimator: Estimator = setting(NAME, "One of those below, or FILE.py:NAME.")
     baseline: str | float | Baseline | None = setting(
         NAME, f"Replaces the estimator's baseline: {', '.join(BASELINES)}, or a number."
     )

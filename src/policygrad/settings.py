@@ -78,8 +78,8 @@ def choice(*names: str) -> Kind:
 
 def _read_widths(value: Any) -> tuple[int, ...]:
     parts = value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value
-    widths = tuple(whole(1, 16_384).read(part) for part in parts)
-    return tuple(_require(len(widths) <= 32, widths))
+    widths = tuple(whole(1, 4096).read(part) for part in parts)
+    return tuple(_require(len(widths) <= 16, widths))
 
 
 def _read_keywords(value: Any) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _read_keywords(value: Any) -> dict[str, Any]:
 POSITIVE = real("a number above 0", lambda x: 0 < x < math.inf)
 NON_NEGATIVE = real("a number, 0 or more", lambda x: 0 <= x < math.inf)
 SWITCH = Kind("", "True or False", lambda x: bool(_require(x in (True, False), x)))
-WIDTHS = Kind("64,64", "up to 32 layer widths from 1 to 16,384, such as 64,64", _read_widths)
+WIDTHS = Kind("64,64", "up to 16 layer widths from 1 to 4,096, such as 64,64", _read_widths)
 KEYWORDS = Kind("JSON", 'a JSON object, such as {"g": 9.81}', _read_keywords)
 NAME = Kind("NAME", "a name", lambda x: x)
 """Looked up, and so checked, where it is used."""

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from policygrad.algorithms import DEFAULT_STEPS, PRESETS, Algorithm
+from policygrad.algorithms import DEFAULT_STEPS, PRESETS, Algorithm, configure
 from policygrad.cli.common import running, score_line, show
 from policygrad.cli.options import JSON, flags
+from policygrad.estimators import LADDER
 from policygrad.jobs import Job, plan
 from policygrad.usercode import runs_code
 
@@ -23,14 +24,21 @@ _ALGO = click.Option(
 )
 
 
+def _defaults(preset: str) -> dict[str, Any]:
+    algorithm = configure(preset, {})
+    return vars(algorithm) | ({"n_steps": None} if algorithm.episodes else {})
+
+
 @click.command(
     params=[
         click.Argument(["env"]),
         _ALGO,
         *flags(Job, {name: {"total_steps": steps} for name, steps in DEFAULT_STEPS.items()}),
         JSON,
-        *flags(Algorithm, {name: vars(preset) for name, preset in PRESETS.items()}),
-    ]
+        *flags(Algorithm, {name: _defaults(name) for name in PRESETS}),
+    ],
+    epilog="\b\nEstimators, and when each is unbiased:\n"
+    + "\n".join(f"  {name:23}{estimator.unbiased}" for name, estimator in LADDER.items()),
 )
 def train(env: str, algo: str | None, as_json: bool, **settings: Any) -> None:
     """Train a policy, score it and save it.

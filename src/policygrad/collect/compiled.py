@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array
 
 from policygrad.algorithms import MAX_BATCH_STEPS, Algorithm
-from policygrad.collect.experience import COMPILER_OPTIONS, AnyLearner, Experience, Learner
+from policygrad.collect.experience import AnyLearner, Experience, Learner
 from policygrad.collect.rollouts import Copies, Rollouts
 from policygrad.envs.task import Task
 from policygrad.errors import BadOutputError, UsageError
 from policygrad.policies.policy import Policy
+from policygrad.programs import program
 
 _MOST_UPDATES_A_CALL = 512
 _CHECKED_FIELDS = ("observation", "reward", "next_observation")
@@ -49,8 +50,7 @@ class CompiledCollector:
         self._position = _start(self._rollouts, seed.generate_state(1)[0])
 
     def collect(self, policy: Policy) -> Experience:
-        experience: Experience
-        self._position, experience = _collect(self._rollouts, self._position, policy)
+        self._position, experience = _collect_once(self._rollouts, self._position, policy)
         self._raise_fault()
         return experience
 
@@ -74,15 +74,14 @@ class CompiledCollector:
             raise BadOutputError(int(copy), int(step), f"{value} in its {name}")
 
 
-@jax.jit
-def _start(rollouts: Rollouts, seed: Array) -> Position:
+@program
+def _start(rollouts: Rollouts, seed: np.uint32) -> Position:
     key, zero = jax.random.key(seed), jnp.zeros((), jnp.int32)
     copies = rollouts.start(jax.random.fold_in(key, 2**31))
     fault = Fault(jnp.zeros((), jnp.float32), zero, zero, zero)
     return Position(copies, key, jnp.zeros(rollouts.n_envs, jnp.int32), fault)
 
 
-@jax.jit
 def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Position, Experience]:
     key, batch_key = jax.random.split(position.key)
     copies, stream = rollouts.stream(position.copies, policy, batch_key)
@@ -91,8 +90,11 @@ def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Po
     return Position(copies, key, steps_taken, fault), rollouts.batch(stream)
 
 
-@jax.jit(compiler_options=COMPILER_OPTIONS)
-def _advance(rollouts: Rollouts, position: Position, learner: Learner, until: Array) -> Any:
+_collect_once = program(_collect)
+
+
+@program
+def _advance(rollouts: Rollouts, position: Position, learner: Learner, until: np.int32) -> Any:
     def unfinished(carry: tuple[Any, ...]) -> Any:
         position, learner, _, updates = carry
         healthy = learner.finite & jnp.isfinite(position.fault.value)

@@ -12,11 +12,6 @@ from policygrad.policies.policy import Policy
 SEGMENT = 16
 """Whole episodes are collected this many rows at a time."""
 
-COMPILER_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,  # XLA otherwise leaves half of an AVX-512 unit idle
-    "xla_backend_optimization_level": 1,  # higher levels compile for longer, and run no faster
-}
-
 
 class Experience(NamedTuple):
     """NumPy or JAX arrays of shape [T, N, ...]. A column is a copy, or a whole episode."""

@@ -10,7 +10,6 @@ from jax import Array
 
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import (
-    COMPILER_OPTIONS,
     SEGMENT,
     AnyLearner,
     Experience,
@@ -23,6 +22,7 @@ from policygrad.envs.task import LONGEST_EPISODE, Task
 from policygrad.errors import UsageError
 from policygrad.policies.policy import Policy
 from policygrad.policies.spaces import Space
+from policygrad.programs import program
 
 Act: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[Array, Array, Array]]
 
@@ -144,6 +144,6 @@ def _split(key: Array) -> tuple[Array, ...]:
     return tuple(jax.random.split(key))
 
 
-@jax.jit(compiler_options=COMPILER_OPTIONS)
+@program
 def _learn(learner: Learner, experience: Experience) -> Any:
     return learner.learn(experience)

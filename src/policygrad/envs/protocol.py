@@ -6,6 +6,9 @@ import gymnasium as gym
 import jax
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
+
+from policygrad.programs import program
 
 
 @runtime_checkable
@@ -34,18 +37,18 @@ class AsGymnasium(gym.Env[Any, Any]):
 
     def __init__(self, env: CompiledEnv) -> None:
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._env = env
+        self._reset, self._step, self._observe = map(Partial, (env.reset, env.step, env.observe))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state, observation = _reset(self._env.reset, self._env.observe, self._draw_seed())
+        self._state, observation = _reset(self._reset, self._observe, self._draw_seed())
         return np.asarray(observation, self.observation_space.dtype)[()], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._state, observation, reward, terminated = _step(
-            self._env.step, self._env.observe, self._state, action, self._draw_seed()
+            self._step, self._observe, self._state, action, self._draw_seed()
         )
         observation = np.asarray(observation, self.observation_space.dtype)[()]
         return observation, float(reward), bool(terminated), False, {}
@@ -54,13 +57,13 @@ class AsGymnasium(gym.Env[Any, Any]):
         return self.np_random.integers(2**32, dtype=np.uint32)
 
 
-@jax.jit(static_argnums=(0, 1))
-def _reset(reset: Any, observe: Any, seed: Array) -> tuple[Any, Array]:
+@program
+def _reset(reset: Any, observe: Any, seed: np.uint32) -> tuple[Any, Array]:
     state = reset(jax.random.key(seed))
     return state, observe(state)
 
 
-@jax.jit(static_argnums=(0, 1))
-def _step(step: Any, observe: Any, state: Any, action: Array, seed: Array) -> tuple[Any, ...]:
+@program
+def _step(step: Any, observe: Any, state: Any, action: Array, seed: np.uint32) -> tuple[Any, ...]:
     state, reward, terminated = step(state, action, jax.random.key(seed))
     return state, observe(state), reward, terminated

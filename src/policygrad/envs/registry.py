@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator
 
 from policygrad.errors import UsageError, unknown
 
@@ -40,7 +40,7 @@ def make_registered(
 
 
 def _find_spec(name: str) -> EnvSpec:
-    module, _, env_id = name.rpartition(":")
+    module, _, env_id = name.rpartition(":") if name[:1].isidentifier() else ("", "", name)
     if module:
         try:
             importlib.import_module(module)
@@ -59,7 +59,12 @@ def _find_spec(name: str) -> EnvSpec:
     if env_id not in gym.registry:
         advice = "Give a Gymnasium id, module:Id, file.py:factory or an MDP file (.json)."
         raise unknown("environment", env_id, gym.registry, advice)
-    return gym.registry[env_id]
+    spec = gym.registry[env_id]
+    # Gymnasium keeps a retired id registered, with an entry point that only raises an error.
+    latest = find_highest_version(spec.namespace, spec.name)
+    if getattr(spec.entry_point, "__module__", "") == "gymnasium.envs" and latest != spec.version:
+        raise UsageError(f"{env_id} is no longer part of Gymnasium. Use {spec.name}-v{latest}.")
+    return spec
 
 
 def _check_kwargs(spec: EnvSpec, kwargs: Mapping[str, Any]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+import jax
 from gymnasium.wrappers import TimeLimit
 
 from policygrad import usercode
@@ -117,6 +118,14 @@ def _gymnasium_task(
 def _compiled_task(name: str, env: CompiledEnv, max_episode_steps: int | None) -> Task:
     # Programs are cached by the object's identity, and its owner may change it between runs.
     env = copy.copy(env)
+    shape = getattr(
+        jax.eval_shape(lambda: env.observe(env.reset(jax.random.key(0)))), "shape", None
+    )
+    if env.observation_space.shape not in (shape, None):
+        raise UsageError(
+            f"{name}'s observe returns shape {shape}, but its observation_space has shape "
+            f"{env.observation_space.shape}. Make them agree."
+        )
     limit = max_episode_steps or env.max_episode_steps
     return Task(
         name,

@@ -66,7 +66,7 @@ class Baseline:
 NO_BASELINE = Baseline(lambda credit, batch: 0.0, adds_bias=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Estimator:
     """Gives the weights w_t of the estimate ĝ = mean over episodes of Σ_t w_t ∇log π(a_t | s_t)."""
 

@@ -1,5 +1,6 @@
 """One update, from a batch of experience to new weights."""
 
+import copy
 import dataclasses
 from functools import partial
 from typing import ClassVar
@@ -13,9 +14,11 @@ from jax import Array
 
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
+from policygrad.estimators import LADDER
 from policygrad.policies.critics import Critic, make_critic
 from policygrad.policies.moments import Moments
 from policygrad.policies.policy import Policy
+from policygrad.programs import program
 from policygrad.training.descent import Descent, descend, start_optimizer
 from policygrad.training.estimate import chunk_size, make_batch, value_targets
 from policygrad.training.losses import Samples, actor_loss, critic_loss
@@ -141,17 +144,19 @@ def make_learner(
     policy: Policy, algorithm: Algorithm, total_steps: int, rng: np.random.Generator
 ) -> Learner:
     critic, seed = make_critic(policy, algorithm, rng), rng.integers(2**32, dtype=np.uint32)
-    learner: Learner = _start(policy, critic, algorithm, total_steps, seed)
-    return learner
+    if algorithm.estimator not in LADDER.values():
+        # Programs are cached by its identity, and what a user's function reads may have changed.
+        algorithm = dataclasses.replace(algorithm, estimator=copy.copy(algorithm.estimator))
+    return _start(policy, critic, algorithm, total_steps, seed)
 
 
-@jax.jit
+@program
 def _start(
-    policy: Policy, critic: Critic | None, algorithm: Algorithm, total_steps: Array, seed: Array
+    policy: Policy, critic: Critic | None, algorithm: Algorithm, total_steps: int, seed: np.uint32
 ) -> Learner:
     return Learner(
         algorithm=algorithm,
-        total_steps=total_steps,
+        total_steps=jnp.asarray(total_steps, jnp.int32),
         steps=jnp.zeros((), jnp.int32),
         key=jax.random.key(seed),
         policy=policy,
