@@ -41,7 +41,7 @@ def run(*arguments, **variables):
 
 
 def test_train_then_eval(cache):
-    done = run("train", "CartPole-v1", "--total-steps", "1e5", "--json")
+    done = run("train", "CartPole-v1", "--json")
     result = json.loads(done.stdout)
     assert result["run"] == str(Path("runs/CartPole-v1-ppo-1"))
     assert result["return_mean"] >= 475
