@@ -52,7 +52,7 @@ def rejax(shape, steps, seed):
 
 
 def sb3(shape, steps, seed):
-    """On one PyTorch thread, which is its fastest at this size."""
+    """On one PyTorch thread: a second brings no steady gain at this size."""
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
