@@ -37,25 +37,39 @@ def evaluate(
     if spaces != (policy.observation_space, policy.action_space):
         raise UsageError(f"The spaces of {task.name} differ from those the policy was trained on.")
     seeds = episode_seeds(np.random.SeedSequence(seed), episodes, evaluation=True)
-    rng = np.random.default_rng(seed)
-    returns, unfinished = np.zeros(episodes), 0
+    rng = np.random.default_rng(seed) if sample else None
+    most_steps = max(task.max_episode_steps or 0, LONGEST_EPISODE)
     with ExitStack() as stack:
         copies = task.make_copies(min(episodes, _MOST_COPIES))
         envs = [CheckedEnv(stack.enter_context(env), copy) for copy, env in enumerate(copies)]
-        observations = np.stack(list(map(CheckedEnv.reset, envs, seeds)))
-        for first in range(0, episodes, len(envs)):
-            playing = list(range(min(len(envs), episodes - first)))
-            for copy in playing if first else ():
-                observations[copy] = envs[copy].reset(seeds[first + copy])
-            for _ in range(max(task.max_episode_steps or 0, LONGEST_EPISODE)):
-                noise_seed = rng.integers(2**32, dtype=np.uint32) if sample else None
-                actions = policy.actions(observations, noise_seed)
-                for copy in list(playing):
-                    observations[copy], reward, *ended = envs[copy].step(actions[copy])
-                    returns[first + copy] += reward
-                    if any(ended):
-                        playing.remove(copy)
-                if not playing:
-                    break
-            unfinished += len(playing)
-    return Evaluation(tuple(returns.tolist()), unfinished)
+        groups = [
+            _play(policy, envs, seeds[first : first + len(envs)], most_steps, rng)
+            for first in range(0, episodes, len(envs))
+        ]
+    returns = tuple(total for group in groups for total in group.returns)
+    return Evaluation(returns, sum(group.unfinished for group in groups))
+
+
+def _play(
+    policy: Policy,
+    envs: list[CheckedEnv],
+    seeds: list[int],
+    most_steps: int,
+    rng: np.random.Generator | None,
+) -> Evaluation:
+    """One episode for each seed, side by side. Actions are greedy without `rng`."""
+    starts = np.stack(list(map(CheckedEnv.reset, envs, seeds)))
+    # A short last group is padded, so that it runs the same compiled program.
+    observations = np.resize(starts, (len(envs), *starts.shape[1:]))
+    returns, playing = [0.0] * len(seeds), list(range(len(seeds)))
+    for _ in range(most_steps):
+        noise_seed = rng.integers(2**32, dtype=np.uint32) if rng else None
+        actions = policy.actions(observations, noise_seed)
+        for copy in list(playing):
+            observations[copy], reward, *ended = envs[copy].step(actions[copy])
+            returns[copy] += reward
+            if any(ended):
+                playing.remove(copy)
+        if not playing:
+            break
+    return Evaluation(tuple(returns), len(playing))

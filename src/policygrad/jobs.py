@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from policygrad.algorithms import DEFAULT_STEPS, Algorithm, configure
-from policygrad.errors import UsageError, unknown
-from policygrad.settings import KEYWORDS, Kind, checked, declared, setting, whole
+from policygrad.errors import UsageError
+from policygrad.settings import KEYWORDS, Kind, checked, declared, refuse_unknown, setting, whole
+
+EPISODE_COUNT = whole(1, 10**6)
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,12 @@ class Job:
     )
     env_kwargs: dict[str, Any] | None = setting(KEYWORDS, "Keyword arguments for the environment.")
     max_episode_steps: int | None = setting(whole(1, 10**9), "Sets the time limit.")
-    eval_episodes: int = setting(whole(1, 10**6), "Episodes in the final evaluation.", 30)
+    eval_episodes: int = setting(EPISODE_COUNT, "Episodes in the final evaluation.", 30)
 
 
 def plan(algorithm: Algorithm | str | None, settings: Mapping[str, Any]) -> tuple[Job, Algorithm]:
     """Check the settings, and sort them into the job's and the algorithm's."""
-    for name in settings:
-        if name not in (known := declared(Job) | declared(Algorithm)):
-            raise unknown("setting", name, known, "`policygrad train --help` lists them.")
+    refuse_unknown(settings, declared(Job) | declared(Algorithm))
     for_job = {name: value for name, value in settings.items() if name in declared(Job)}
     for_algorithm = {name: value for name, value in settings.items() if name not in for_job}
     if not isinstance(algorithm, Algorithm):

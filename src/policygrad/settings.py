@@ -7,7 +7,7 @@ one from a flag's text.
 import dataclasses
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,12 +36,16 @@ def declared(holder: type) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(holder) if field.metadata}
 
 
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown("setting", name, known, "`policygrad train --help` lists them.")
+
+
 def checked(holder: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, cleaned. None stands for the default, and is left out."""
     fields = declared(holder)
-    for name in given:
-        if name not in fields:
-            raise unknown("setting", name, fields, "`policygrad train --help` lists them.")
+    refuse_unknown(given, fields)
     return {
         name: fields[name].metadata["kind"].check(name, value)
         for name, value in given.items()

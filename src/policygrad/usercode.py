@@ -1,4 +1,4 @@
-"""Loads what a `file.py:name` argument points to."""
+"""Tells names of code from names of data, and loads what `file.py:name` points to."""
 
 import runpy
 import sys
@@ -10,6 +10,10 @@ from policygrad.errors import UsageError, unknown
 
 def names_code(text: str) -> bool:
     return text.endswith(".py") or ".py:" in text
+
+
+def names_mdp(text: str) -> bool:
+    return text.lower().endswith(".json")
 
 
 def load(reference: str) -> Any:
@@ -32,4 +36,4 @@ def load(reference: str) -> Any:
 
 def runs_code(env: str) -> bool:
     """Whether making this environment runs a file or imports a module of the name's choosing."""
-    return not env.lower().endswith(".json") and (":" in env or names_code(env))
+    return not names_mdp(env) and (":" in env or names_code(env))

@@ -7,8 +7,8 @@ import click
 from policygrad.cli.common import running, score_line, show
 from policygrad.cli.options import JSON, flags
 from policygrad.errors import UsageError
-from policygrad.jobs import Job
-from policygrad.settings import checked, declared
+from policygrad.jobs import EPISODE_COUNT, Job
+from policygrad.settings import checked
 from policygrad.usercode import runs_code
 
 
@@ -17,7 +17,12 @@ from policygrad.usercode import runs_code
     params=[
         click.Argument(["run"]),
         click.Option(["--env"], metavar="ENV", help="Needed where it is your code. [the run's]"),
-        click.Option(["--episodes"], metavar="N", default="30", help="Episodes to play. [30]"),
+        click.Option(
+            ["--episodes"],
+            metavar="N",
+            default=str(Job.eval_episodes),
+            help=f"Episodes to play. [{Job.eval_episodes}]",
+        ),
         click.Option(["--sample"], is_flag=True, help="Sample actions; do not take the likeliest."),
         *flags(Job, {}, ["seed", "env_kwargs", "max_episode_steps"]),
         JSON,
@@ -27,7 +32,7 @@ def evaluate(
     run: str, env: str | None, episodes: str, sample: bool, as_json: bool, **settings: Any
 ) -> None:
     """Score a saved policy. Settings that are left out are the run's."""
-    count = declared(Job)["eval_episodes"].metadata["kind"].check("episodes", episodes)
+    count = EPISODE_COUNT.check("episodes", episodes)
     given = checked(Job, settings)
     with running():
         from policygrad import evaluation, runs

@@ -64,7 +64,7 @@ class Collector(Protocol):
         """Compile what `advance` will run."""
 
     def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
-        """Collect and learn at least once, and not again once `until` steps are reached."""
+        """Collect and learn some batches, starting none once `until` steps are reached."""
 
     def close(self) -> None: ...
 

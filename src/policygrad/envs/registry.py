@@ -21,10 +21,8 @@ _GYMNASIUM_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "phys2d": "jax", "tab
 
 
 def make_registered(
-    name: str, kwargs: Mapping[str, Any], max_episode_steps: int | None
+    name: str, spec: EnvSpec, kwargs: Mapping[str, Any], max_episode_steps: int | None
 ) -> gym.Env[Any, Any]:
-    """`gymnasium.make` for `Id` or `module:Id`."""
-    spec = _find_spec(name)
     try:
         _check_kwargs(spec, kwargs)
         return gym.make(spec.id, **{"max_episode_steps": max_episode_steps, **kwargs})
@@ -39,7 +37,8 @@ def make_registered(
         raise UsageError(f"Cannot make {name}: {error}") from None
 
 
-def _find_spec(name: str) -> EnvSpec:
+def find_spec(name: str) -> EnvSpec:
+    """The registration of `Id` or `module:Id`."""
     module, _, env_id = name.rpartition(":") if name[:1].isidentifier() else ("", "", name)
     if module:
         try:

@@ -17,7 +17,7 @@ from policygrad import usercode
 from policygrad.envs.classic_control import twin_of
 from policygrad.envs.mdp import read_mdp
 from policygrad.envs.protocol import AsGymnasium, CompiledEnv
-from policygrad.envs.registry import make_registered
+from policygrad.envs.registry import find_spec, make_registered
 from policygrad.errors import UsageError
 
 Env: TypeAlias = gym.Env[Any, Any]
@@ -52,12 +52,12 @@ def find_task(
     kwargs = dict(env_kwargs or {})
     name = str(env) if isinstance(env, str | Path) else getattr(env, "__name__", type(env).__name__)
     if isinstance(env, str | Path):
-        if name.lower().endswith(".json"):
+        if usercode.names_mdp(name):
             env = read_mdp(Path(name).expanduser())
         elif usercode.names_code(name):
             env = usercode.load(name)
         else:
-            make = partial(make_registered, name, kwargs, max_episode_steps)
+            make = partial(make_registered, name, find_spec(name), kwargs, max_episode_steps)
             sample = make()
             return _gymnasium_task(name, make, sample, twin_of(sample))
 

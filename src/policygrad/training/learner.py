@@ -87,10 +87,8 @@ class Learner(eqx.Module):
         critic_optimizer = self.critic_optimizer
         if critic is not None:
             targets = value_targets(batch, algorithm)
-            samples, descent = (
-                samples._replace(signal=targets.ravel() / scale),
-                self._critic_descent(),
-            )
+            samples = samples._replace(signal=targets.ravel() / scale)
+            descent = self._critic_descent()
             critic, critic_optimizer, (value_loss,) = descend(
                 descent, critic_loss, critic, critic_optimizer, samples, rows, shuffle_key
             )

@@ -43,7 +43,7 @@ class Rows(eqx.Module):
         return jax.tree.map(lambda x: x.at[self.index].get(mode="promise_in_bounds"), samples)
 
     def shuffled(self, draws: Array) -> "Rows":
-        """The swap-or-not shuffle (Hoang, Morris and Rogaway), many times faster than a sort.
+        """The swap-or-not shuffle (Hoang, Morris and Rogaway), which needs no sort.
 
         Each round pairs place x with pivot − x, and swaps each pair on the toss of a coin.
         """
