@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
@@ -19,8 +20,13 @@ class MLP(eqx.Module):
     def __call__(self, inputs: Array) -> Array:
         """[batch, inputs] to [batch, outputs]."""
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            inputs = getattr(jax.nn, self.activation)(inputs @ weight + bias[None])
-        return inputs @ self.weights[-1] + self.biases[-1][None]
+            inputs = getattr(jax.nn, self.activation)(product(inputs, weight) + bias[None])
+        return product(inputs, self.weights[-1]) + self.biases[-1][None]
+
+
+def product(left: Array, right: Array) -> Array:
+    """A matrix product in full precision. A GPU otherwise keeps three digits of each factor."""
+    return jnp.matmul(left, right, precision="highest")
 
 
 def make_mlp(
