@@ -15,10 +15,10 @@ from toys import COLLECTORS, MDPS, Counter, Walk, set_up
 
 import policygrad as pg
 from policygrad.estimators import LADDER
-from policygrad.policies.critics import StateCritic
+from policygrad.policies.critics import ScaledCritic, StateCritic
 from policygrad.policies.networks import MLP
 from policygrad.training.descent import Descent, descend, start_optimizer
-from policygrad.training.estimate import make_batch, score_norms, value_targets
+from policygrad.training.estimate import make_batch, value_targets
 from policygrad.training.rows import Rows, shuffle_draws
 
 learn = jax.jit(lambda learner, experience: learner.learn(experience)[0])
@@ -33,7 +33,9 @@ def counter_batch(algorithm, ending, kind="compiled"):
     collector, learner = set_up(Counter(ending), algorithm, kind)
     critic = StateCritic(MLP([jnp.array([[2.0]])], [jnp.array([2.0])], "tanh"))
     experience = collector.collect(learner.policy)
-    return jax.jit(make_batch)(experience, learner.policy, critic, 1.0, algorithm, learner.key)
+    return jax.jit(make_batch)(
+        experience, learner.policy, ScaledCritic(critic, 1.0), algorithm, learner.key
+    )
 
 
 @pytest.mark.parametrize("kind", COLLECTORS)
@@ -89,7 +91,8 @@ def test_reinforce_takes_the_textbook_step(estimator, continuous):
     scores = np.array(jax.vmap(score, 1)(episodes.observation, episodes.action, episodes.valid))
     returns, norms = np.array(episodes.reward.sum(axis=0), float), (scores**2).sum(axis=1)
     if estimator == "optimal-baseline":
-        assert_allclose(score_norms(policy, episodes), norms, rtol=1e-4)
+        batch = make_batch(episodes, policy, None, learner.algorithm, learner.key)
+        assert_allclose(batch.score_norms, norms, rtol=1e-4)
         returns = returns - [
             np.average(np.delete(returns, i), weights=np.delete(norms, i)) for i in range(count)
         ]
@@ -233,3 +236,26 @@ def test_an_extreme_deviation_stays_finite(log_std):
     assert np.isfinite(record.action).all()
     after = learn(learner, record)
     assert np.isfinite(weights_of((after.policy, after.actor_optimizer))).all()
+
+
+@pytest.mark.parametrize("episodes", [6, 16])
+def test_the_logged_noise_is_what_measure_finds(episodes):
+    settings = {"estimator": "reward-to-go", "net_arch": [], "episodes": episodes}
+    path = MDPS / "delayed.json"
+    run = pg.train(path, pg.reinforce(learning_rate=0, **settings), total_steps=1)
+    exact = pg.measure(run, estimators="reward-to-go", episodes=episodes)
+    signal, noise = exact.gradient_sq.value, exact["reward-to-go"].variance.value
+
+    collector, learner = set_up(path, run.algorithm)
+    learn = jax.jit(lambda experience: learner.learn(experience)[0].noise.sums)
+    readings = np.array([learn(collector.collect(run.policy)) for _ in range(1000)], float)
+    errors = readings.std(axis=0) / len(readings) ** 0.5
+    assert np.all(abs(readings.mean(axis=0) - [signal, noise, noise * 4 * episodes]) < 4 * errors)
+
+
+def test_noise_figures_follow_from_the_readings():
+    many, one = (pg.train("CartPole-v1", pg.a2c(n_envs=n), total_steps=20_000) for n in (16, 1))
+    ratio, scale = many.metrics["gradient_snr"], many.metrics["noise_scale"]
+    assert (ratio > 0).any()
+    assert_allclose((ratio * scale)[ratio > 0], 16 * 16, rtol=1e-4)
+    assert np.isnan(one.metrics["gradient_snr"]).all()

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from policygrad.display import ProgressDisplay
     from policygrad.envs import CompiledEnv, FiniteMDP
     from policygrad.errors import UsageError
+    from policygrad.measuring.measure import measure
+    from policygrad.measuring.measurement import Measurement
     from policygrad.policies.policy import Policy
     from policygrad.runs import load
     from policygrad.training.history import Progress
@@ -17,6 +19,7 @@ __all__ = [
     "Algorithm",
     "CompiledEnv",
     "FiniteMDP",
+    "Measurement",
     "Policy",
     "Progress",
     "ProgressDisplay",
@@ -24,6 +27,7 @@ __all__ = [
     "UsageError",
     "a2c",
     "load",
+    "measure",
     "ppo",
     "reinforce",
     "train",
@@ -35,6 +39,8 @@ _HOMES = {
     "display": ("ProgressDisplay",),
     "envs": ("CompiledEnv", "FiniteMDP"),
     "errors": ("UsageError",),
+    "measuring.measure": ("measure",),
+    "measuring.measurement": ("Measurement",),
     "policies.policy": ("Policy",),
     "runs": ("load",),
     "training.history": ("Progress",),
@@ -43,7 +49,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("envs", "estimators"):
+    if name in ("envs", "estimators", "stats"):
         return import_module(f"{__name__}.{name}")
     for module, names in _HOMES.items():
         if name in names:

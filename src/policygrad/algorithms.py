@@ -134,7 +134,7 @@ def configure(preset: str | None, settings: Mapping[str, Any]) -> Algorithm:
     """The preset with these settings. Without a preset, the estimator picks its own."""
     given = checked(Algorithm, settings)
     if "estimator" in given:
-        given["estimator"] = _find_estimator(given["estimator"])
+        given["estimator"] = find_estimator(given["estimator"])
         preset = preset or ("reinforce" if given["estimator"].credit.monte_carlo else "a2c")
     preset = preset or "ppo"
     if preset not in PRESETS:
@@ -149,12 +149,14 @@ def configure(preset: str | None, settings: Mapping[str, Any]) -> Algorithm:
     return algorithm
 
 
-def _find_estimator(wanted: str | Estimator | Credit | Callable[..., Any]) -> Estimator:
+def find_estimator(
+    wanted: str | Estimator | Credit | Callable[..., Any], named: Mapping[str, Estimator] = LADDER
+) -> Estimator:
     if isinstance(wanted, str):
-        if wanted in LADDER:
-            return LADDER[wanted]
+        if wanted in named:
+            return named[wanted]
         if not usercode.names_code(wanted):
-            raise unknown("estimator", wanted, LADDER)
+            raise unknown("estimator", wanted, named)
         wanted = usercode.load(wanted)
     if isinstance(wanted, Estimator):
         return wanted

@@ -1,5 +1,7 @@
 """Shows a run's progress on stderr: a live bar on a terminal, and plain lines elsewhere."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Self
 
@@ -16,16 +18,8 @@ class ProgressDisplay:
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)
-        self._live = self._console.is_interactive or self._console.is_jupyter
-        self._bar = rich.progress.Progress(
-            rich.progress.SpinnerColumn(),
-            rich.progress.BarColumn(bar_width=16),
-            rich.progress.TextColumn("{task.description}"),
-            console=self._console,
-            transient=True,
-            redirect_stdout=False,
-            refresh_per_second=5,
-        )
+        self._bar = _bar(self._console)
+        self._live = not self._bar.disable
         self._task = self._bar.add_task("", total=None)
         self._last_tenth, self._last_seconds = 0, 0.0
 
@@ -51,11 +45,37 @@ class ProgressDisplay:
             self._last_tenth, self._last_seconds = tenth, progress.seconds
 
 
+@contextmanager
+def counting(things: str) -> Iterator[Callable[[int, int], None]]:
+    """A callback for how many things are done, and of how many. It shows only on a terminal."""
+    bar = _bar(Console(stderr=True))
+    task = bar.add_task("Preparing", total=None)
+
+    def update(done: int, total: int) -> None:
+        bar.update(task, description=f"{done:,} of {total:,} {things}", completed=done, total=total)
+
+    with nullcontext() if bar.disable else bar:
+        yield update
+
+
 def figure(number: float | None) -> str:
     """A return, with the digits that matter at its size."""
     if number is None:
         return "-"
     return f"{number:,.1f}" if abs(number) >= 10 else f"{number:.3g}"
+
+
+def _bar(console: Console) -> rich.progress.Progress:
+    return rich.progress.Progress(
+        rich.progress.SpinnerColumn(),
+        rich.progress.BarColumn(bar_width=16),
+        rich.progress.TextColumn("{task.description}"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=5,
+        disable=not (console.is_interactive or console.is_jupyter),
+    )
 
 
 def _status(progress: Progress) -> str:

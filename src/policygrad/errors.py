@@ -1,7 +1,9 @@
 """The errors that policygrad raises on purpose. Each message is one line: cause, then fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 
 class UsageError(ValueError):
@@ -22,6 +24,14 @@ class BadOutputError(UsageError):
         copy, step, returned, fix = self.args
         when = f"on its step {step}" if step else "on its first reset"
         return f"Environment copy {copy} returned {returned} {when}. {fix}"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -33,9 +33,7 @@ def evaluate(
     policy: Policy, task: Task, episodes: int, seed: int, *, sample: bool = False
 ) -> Evaluation:
     """Each episode has its own seed, and every one is played out, so short ones get no favour."""
-    spaces = describe_spaces(task.observation_space, task.action_space)
-    if spaces != (policy.observation_space, policy.action_space):
-        raise UsageError(f"The spaces of {task.name} differ from those the policy was trained on.")
+    require_fit(policy, task)
     seeds = episode_seeds(np.random.SeedSequence(seed), episodes, evaluation=True)
     rng = np.random.default_rng(seed) if sample else None
     most_steps = max(task.max_episode_steps or 0, LONGEST_EPISODE)
@@ -48,6 +46,12 @@ def evaluate(
         ]
     returns = tuple(total for group in groups for total in group.returns)
     return Evaluation(returns, sum(group.unfinished for group in groups))
+
+
+def require_fit(policy: Policy, task: Task) -> None:
+    spaces = describe_spaces(task.observation_space, task.action_space)
+    if spaces != (policy.observation_space, policy.action_space):
+        raise UsageError(f"The spaces of {task.name} differ from those the policy was trained on.")
 
 
 def _play(

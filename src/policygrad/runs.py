@@ -1,4 +1,4 @@
-"""The run folder: what was asked for, the policy, and the training log. Nothing in it is code."""
+"""The run folder: what was asked for, the networks, and the training log. Nothing in it is code."""
 
 import dataclasses
 import itertools
@@ -13,21 +13,25 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from policygrad.errors import UsageError
+from policygrad.envs.task import EnvLike, Task, find_task
+from policygrad.errors import UsageError, writing
+from policygrad.policies.critics import ScaledCritic, critic_type
 from policygrad.policies.moments import Moments
 from policygrad.policies.networks import MLP
 from policygrad.policies.policy import Actor, Policy
 from policygrad.policies.spaces import BoxSpace, DiscreteSpace, Space
+from policygrad.usercode import runs_code
 
 FORMAT = 1
-DESCRIPTION, POLICY, METRICS = "run.json", "policy.safetensors", "metrics.csv"
+DESCRIPTION, METRICS = "run.json", "metrics.csv"
+POLICY, CRITIC = "policy.safetensors", "critic.safetensors"
 
 
 @contextmanager
 def numbered_folder(parent: Path, stem: str) -> Iterator[Path]:
     """A new folder `stem-N`, which goes again if nothing is put in it."""
     made_parent = not parent.exists()
-    with _writing(parent):
+    with writing(parent):
         parent.mkdir(exist_ok=True)
         for number in itertools.count(1):
             folder = parent / f"{stem}-{number}"
@@ -53,7 +57,7 @@ def claim(folder: Path, policy: Policy, description: Mapping[str, Any]) -> Itera
         "action_space": dataclasses.asdict(policy.action_space),
         "activation": policy.actor.network.activation,
     }
-    with _writing(folder):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty, and is never overwritten. Name a new folder.")
@@ -66,16 +70,18 @@ def claim(folder: Path, policy: Policy, description: Mapping[str, Any]) -> Itera
             (folder / DESCRIPTION).unlink(missing_ok=True)
 
 
-def save(folder: Path, policy: Policy, metrics: Mapping[str, np.ndarray]) -> None:
-    network = policy.actor.network
-    arrays = {f"weight.{i}": weight for i, weight in enumerate(network.weights)}
-    arrays |= {f"bias.{i}": bias for i, bias in enumerate(network.biases)}
+def save(
+    folder: Path, policy: Policy, critic: ScaledCritic | None, metrics: Mapping[str, np.ndarray]
+) -> None:
+    arrays = _layers(policy.actor.network)
     if policy.actor.log_std is not None:
         arrays["log_std"] = policy.actor.log_std
     if policy.observation_moments is not None:
         arrays |= {f"observation.{k}": v for k, v in vars(policy.observation_moments).items()}
-    with _writing(folder):
-        (folder / POLICY).write_bytes(safetensors.numpy.save(jax.device_get(arrays)))
+    with writing(folder):
+        _write_arrays(folder / POLICY, arrays)
+        if critic is not None:
+            _write_arrays(folder / CRITIC, _layers(critic.critic.network) | {"scale": critic.scale})
         formats = ["%d" if column.dtype.kind == "i" else "%.7g" for column in metrics.values()]
         table = np.column_stack(list(metrics.values()))
         np.savetxt(folder / METRICS, table, formats, ",", header=",".join(metrics), comments="")
@@ -95,18 +101,57 @@ def load(run: str | Path) -> Policy:
     """The policy in a run folder."""
     description = describe(run)
     with _reading(run):
-        arrays = jax.device_put(safetensors.numpy.load((Path(run) / POLICY).read_bytes()))
-        layers = range(sum(name.startswith("weight.") for name in arrays))
-        weights, biases = ([arrays[f"{kind}.{i}"] for i in layers] for kind in ("weight", "bias"))
+        arrays = _read_arrays(Path(run) / POLICY)
         moments = None
         if "observation.mean" in arrays:
             moments = Moments(*(arrays[f"observation.{k}"] for k in ("count", "mean", "variance")))
         return Policy(
-            Actor(MLP(weights, biases, description["activation"]), arrays.get("log_std")),
+            Actor(_network(arrays, description["activation"]), arrays.get("log_std")),
             moments,
             _space(description["observation_space"]),
             _space(description["action_space"]),
         )
+
+
+def load_critic(run: str | Path, policy: Policy) -> ScaledCritic | None:
+    description = describe(run)
+    if (kind := description.get("critic")) is None:
+        return None
+    with _reading(run):
+        arrays = _read_arrays(Path(run) / CRITIC)
+        network = _network(arrays, description["activation"])
+        return ScaledCritic(critic_type(kind, policy)(network), arrays["scale"])
+
+
+def load_task(run: str | Path, env: EnvLike | None, given: Mapping[str, Any]) -> Task:
+    """The run's environment, or the one named in its place. Given settings beat the run's."""
+    saved = describe(run)
+    if env is None and (saved["env"] is None or runs_code(saved["env"])):
+        raise UsageError(
+            f"{run} was trained on your own code, which a run folder never runs. "
+            f"Name it again: --env {saved['env'] or 'file.py:factory'}"
+        )
+    settings = {**saved, **given}
+    return find_task(env or saved["env"], settings["env_kwargs"], settings["max_episode_steps"])
+
+
+def _layers(network: MLP) -> dict[str, jax.Array]:
+    weights = {f"weight.{i}": weight for i, weight in enumerate(network.weights)}
+    return weights | {f"bias.{i}": bias for i, bias in enumerate(network.biases)}
+
+
+def _network(arrays: Mapping[str, jax.Array], activation: str) -> MLP:
+    layers = range(sum(name.startswith("weight.") for name in arrays))
+    weights, biases = ([arrays[f"{kind}.{i}"] for i in layers] for kind in ("weight", "bias"))
+    return MLP(weights, biases, activation)
+
+
+def _write_arrays(path: Path, arrays: Mapping[str, jax.Array]) -> None:
+    path.write_bytes(safetensors.numpy.save(jax.device_get(arrays)))
+
+
+def _read_arrays(path: Path) -> dict[str, jax.Array]:
+    return dict(jax.device_put(safetensors.numpy.load(path.read_bytes())))
 
 
 def _space(fields: dict[str, Any]) -> Space:
@@ -114,14 +159,6 @@ def _space(fields: dict[str, Any]) -> Space:
         return DiscreteSpace(**fields)
     shape, low, high = (tuple(fields[name]) for name in ("shape", "low", "high"))
     return BoxSpace(shape, fields["dtype"], low, high)
-
-
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
 @contextmanager

@@ -36,10 +36,10 @@ def declared(holder: type) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(holder) if field.metadata}
 
 
-def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+def refuse_unknown(names: Iterable[str], known: Collection[str], command: str = "train") -> None:
     for name in names:
         if name not in known:
-            raise unknown("setting", name, known, "`policygrad train --help` lists them.")
+            raise unknown("setting", name, known, f"`policygrad {command} --help` lists them.")
 
 
 def checked(holder: type, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import click
 
 from policygrad.cli.evaluate import evaluate
+from policygrad.cli.measure import measure
 from policygrad.cli.train import train
 from policygrad.errors import UsageError
 
 
-@click.group(commands=[train, evaluate], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[train, evaluate, measure], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="policygrad")
 def policygrad() -> None:
     """Policy gradients, from REINFORCE to PPO. Start with: policygrad train CartPole-v1"""

@@ -6,10 +6,8 @@ import click
 
 from policygrad.cli.common import running, score_line, show
 from policygrad.cli.options import JSON, flags
-from policygrad.errors import UsageError
 from policygrad.jobs import EPISODE_COUNT, Job
 from policygrad.settings import checked
-from policygrad.usercode import runs_code
 
 
 @click.command(
@@ -36,16 +34,9 @@ def evaluate(
     given = checked(Job, settings)
     with running():
         from policygrad import evaluation, runs
-        from policygrad.envs.task import find_task
 
-        policy, saved = runs.load(run), runs.describe(run)
-        if env is None and (saved["env"] is None or runs_code(saved["env"])):
-            raise UsageError(
-                f"{run} was trained on your own code, which a run folder never runs. "
-                f"Name it again: --env {saved['env'] or 'file.py:factory'}"
-            )
-        settings = saved | given
-        task = find_task(env or saved["env"], settings["env_kwargs"], settings["max_episode_steps"])
-        scores = evaluation.evaluate(policy, task, count, settings["seed"], sample=sample)
+        policy, task = runs.load(run), runs.load_task(run, env, given)
+        seed = given.get("seed", runs.describe(run)["seed"])
+        scores = evaluation.evaluate(policy, task, count, seed, sample=sample)
     result = {"episodes": count, "return_mean": scores.mean, "return_std": scores.std}
     show(as_json, result, f"Return {score_line(scores, 'sampled' if sample else 'greedy')}")

@@ -1,6 +1,6 @@
 """Critics. Their outputs are in units of the return scale."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from policygrad.algorithms import Algorithm
+from policygrad.estimators.estimator import CriticKind
 from policygrad.policies.distributions import pick
 from policygrad.policies.networks import MLP, make_mlp
 from policygrad.policies.policy import Actor, Policy
@@ -65,13 +66,29 @@ class ContinuousActionCritic(eqx.Module):
 Critic: TypeAlias = StateCritic | DiscreteActionCritic | ContinuousActionCritic
 
 
-def make_critic(policy: Policy, algorithm: Algorithm, rng: np.random.Generator) -> Critic | None:
-    """The critic that the estimator needs, if any. It starts at 0, whatever the reward's scale."""
-    features, actions = policy.observation_space.size, policy.action_space.size
-    if algorithm.estimator.critic is None:
-        return None
-    if algorithm.estimator.critic == "v":
-        return StateCritic(make_mlp(features, 1, algorithm, 0.0, rng))
-    if isinstance(policy.action_space, DiscreteSpace):
-        return DiscreteActionCritic(make_mlp(features, 1 + actions, algorithm, 0.0, rng))
-    return ContinuousActionCritic(make_mlp(features + actions, 1, algorithm, 0.0, rng))
+class ScaledCritic(NamedTuple):
+    """A critic, and the return scale that turns its outputs into the reward's units."""
+
+    critic: Critic
+    scale: Array
+
+    @property
+    def kind(self) -> CriticKind:
+        return "v" if isinstance(self.critic, StateCritic) else "q"
+
+
+def critic_type(kind: CriticKind, policy: Policy) -> type[Critic]:
+    if kind == "v":
+        return StateCritic
+    discrete = isinstance(policy.action_space, DiscreteSpace)
+    return DiscreteActionCritic if discrete else ContinuousActionCritic
+
+
+def make_critic(
+    kind: CriticKind, policy: Policy, algorithm: Algorithm, rng: np.random.Generator
+) -> Critic:
+    """It starts at 0, whatever the reward's scale."""
+    chosen, actions = critic_type(kind, policy), policy.action_space.size
+    inputs = policy.observation_space.size + actions * (chosen is ContinuousActionCritic)
+    outputs = 1 + actions * (chosen is DiscreteActionCritic)
+    return chosen(make_mlp(inputs, outputs, algorithm, 0.0, rng))

@@ -15,16 +15,18 @@ from policygrad.algorithms import Algorithm
 class MLP(eqx.Module):
     weights: list[Array]
     biases: list[Array]
+    """Empty in a table of logits, which is one layer on one-hot states."""
     activation: str = eqx.field(static=True)
 
     def __call__(self, inputs: Array) -> Array:
         """[batch, inputs] to [batch, outputs]."""
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            inputs = getattr(jax.nn, self.activation)(product(inputs, weight) + bias[None])
-        return product(inputs, self.weights[-1]) + self.biases[-1][None]
+            inputs = getattr(jax.nn, self.activation)(_product(inputs, weight) + bias[None])
+        outputs = _product(inputs, self.weights[-1])
+        return outputs + self.biases[-1][None] if self.biases else outputs
 
 
-def product(left: Array, right: Array) -> Array:
+def _product(left: Array, right: Array) -> Array:
     """A matrix product in full precision. A GPU otherwise keeps three digits of each factor."""
     return jnp.matmul(left, right, precision="highest")
 

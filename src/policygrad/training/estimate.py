@@ -1,5 +1,8 @@
 """Gives the estimator what it needs: a critic's values, and each episode's score norm."""
 
+from functools import partial
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -8,11 +11,19 @@ from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
 from policygrad.estimators import Batch, lambda_return
 from policygrad.estimators.arrays import shift_up
-from policygrad.policies.critics import Critic
+from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.policy import Actor, Policy
-from policygrad.training.rows import Rows, map_where, sum_over
+from policygrad.training.rows import Rows, Spans, map_where
 
 _SMALL_CHUNK = 64
+
+
+class Values(NamedTuple):
+    """The fields of a `Batch` that come from a critic."""
+
+    values: Any
+    next_values: Any
+    q_values: Any = None
 
 
 def chunk_size(algorithm: Algorithm) -> int:
@@ -23,8 +34,7 @@ def chunk_size(algorithm: Algorithm) -> int:
 def make_batch(
     experience: Experience,
     policy: Policy,
-    critic: Critic | None,
-    return_scale: Array,
+    critic: ScaledCritic | None,
     algorithm: Algorithm,
     key: Array,
 ) -> Batch:
@@ -39,10 +49,19 @@ def make_batch(
         td_steps=algorithm.td_steps,
     )
     if algorithm.estimator.baseline.score_norms:
-        batch = batch._replace(score_norms=score_norms(policy, experience))
+        lengths = jnp.sum(experience.valid, axis=0, dtype=jnp.int32)
+        columns = Spans(jnp.arange(lengths.size, dtype=jnp.int32), lengths, lengths.size)
+        batch = batch._replace(score_norms=score_norms(policy, experience.flat(), columns))
     if critic is None:
         return batch
+    values = critic_values(experience, policy, critic, key, chunk_size(algorithm))
+    return batch._replace(**values._asdict())
 
+
+def critic_values(
+    experience: Experience, policy: Policy, scaled: ScaledCritic, key: Array, chunk: int
+) -> Values:
+    critic, return_scale = scaled
     flat, shape = experience.flat(), experience.valid.shape
 
     def state_values(observations: Array, mask: Array, key: Array, chunk: int) -> Array:
@@ -58,19 +77,16 @@ def make_batch(
         observations, actions = rows.take((flat.observation, flat.action))
         return critic(policy.features(observations), actions)
 
-    keys, chunk = jax.random.split(key), chunk_size(algorithm)
+    keys = jax.random.split(key)
     values = state_values(flat.observation, experience.valid, keys[0], chunk)
     # A successor's value is the next row's, unless a time limit or the rollout's end came between.
     follows = shift_up(experience.valid, 1) & ~experience.ended
     cut = experience.valid & ~follows & ~experience.terminated
     cut_values = state_values(flat.next_observation, cut, keys[1], _SMALL_CHUNK)
-    batch = batch._replace(
-        values=values, next_values=jnp.where(follows, shift_up(values, 1), cut_values)
-    )
-    if algorithm.estimator.critic == "q":
+    q_values = None
+    if scaled.kind == "q":
         q_values = return_scale * map_where(flat.valid, action_values, chunk).reshape(shape)
-        batch = batch._replace(q_values=q_values)
-    return batch
+    return Values(values, jnp.where(follows, shift_up(values, 1), cut_values), q_values)
 
 
 def value_targets(batch: Batch, algorithm: Algorithm) -> Array:
@@ -82,20 +98,15 @@ def value_targets(batch: Batch, algorithm: Algorithm) -> Array:
     return targets
 
 
-def score_norms(policy: Policy, episodes: Experience) -> Array:
-    """‖Σ_t ∇log π(a_t | s_t)‖² of each column. One gradient is held at a time."""
-    length, count = episodes.valid.shape
-    flat = episodes.flat()
+def score_norms(policy: Policy, flat: Experience, episodes: Spans) -> Array:
+    """‖Σ_t ∇log π(a_t | s_t)‖² of each episode. One gradient is held at a time."""
 
     def log_prob(actor: Actor, rows: Rows) -> Array:
         observations, actions = rows.take((flat.observation, flat.action))
         log_probs = actor(policy.features(observations)).log_prob(actions)
         return jnp.sum(jnp.where(rows.mask(), log_probs, 0.0))
 
-    def norm(column: Array) -> Array:
-        rows = Rows(column + count * jnp.arange(length), jnp.sum(episodes.valid[:, column]))
-        score = sum_over(rows, lambda part: jax.grad(log_prob)(policy.actor, part), _SMALL_CHUNK)
+    def norm(score: Actor) -> Array:
         return jnp.sum(jnp.stack([jnp.sum(leaf**2) for leaf in jax.tree.leaves(score)]))
 
-    norms: Array = jax.lax.map(norm, jnp.arange(count))
-    return norms
+    return episodes.map_sums(partial(jax.grad(log_prob), policy.actor), norm, _SMALL_CHUNK)

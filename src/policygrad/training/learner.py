@@ -15,7 +15,7 @@ from jax import Array
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
 from policygrad.estimators import LADDER
-from policygrad.policies.critics import Critic, make_critic
+from policygrad.policies.critics import Critic, ScaledCritic, make_critic
 from policygrad.policies.moments import Moments
 from policygrad.policies.policy import Policy
 from policygrad.programs import program
@@ -23,6 +23,7 @@ from policygrad.training.descent import Descent, descend, start_optimizer
 from policygrad.training.estimate import chunk_size, make_batch, value_targets
 from policygrad.training.losses import Samples, actor_loss, critic_loss
 from policygrad.training.metrics import Metrics, explained_variance, running_returns, summarize
+from policygrad.training.noise import GradientNoise
 from policygrad.training.rows import Rows
 
 # Batches of whole episodes are large and few, so one step on each would leave the critic behind.
@@ -48,6 +49,7 @@ class Learner(eqx.Module):
     critic_optimizer: optax.OptState
     return_moments: Moments
     open_returns: Array
+    noise: GradientNoise
     finite: Array
 
     metric_count: ClassVar[int] = len(Metrics._fields)
@@ -59,8 +61,7 @@ class Learner(eqx.Module):
         rows = Rows.where(flat.valid)
 
         # The critic and its scale are as they were before this batch, so a baseline adds no bias.
-        scale = self.return_moments.root_mean_square()
-        batch = make_batch(experience, policy, critic, scale, algorithm, value_key)
+        batch = make_batch(experience, policy, self.scaled_critic(), algorithm, value_key)
         weights = algorithm.estimator(batch, discount_steps=algorithm.discount_steps).ravel()
 
         open_returns, returns = running_returns(experience, self.open_returns, algorithm.gamma)
@@ -82,7 +83,8 @@ class Learner(eqx.Module):
         actor, actor_optimizer, diagnostics = descend(
             descent, loss, policy.actor, self.actor_optimizer, samples, rows, shuffle_key
         )
-        metrics = summarize(experience, returns[:, 0], descent.learning_rate, diagnostics)
+        noise = self.noise.after(algorithm, loss, policy.actor, samples, experience.valid)
+        metrics = summarize(experience, returns[:, 0], descent.learning_rate, diagnostics, noise)
 
         critic_optimizer = self.critic_optimizer
         if critic is not None:
@@ -109,9 +111,15 @@ class Learner(eqx.Module):
             critic_optimizer=critic_optimizer,
             return_moments=return_moments,
             open_returns=open_returns,
+            noise=noise,
             finite=jnp.isfinite(size + scale),
         )
         return learner, jnp.array(metrics, jnp.float32)
+
+    def scaled_critic(self) -> ScaledCritic | None:
+        if self.critic is None:
+            return None
+        return ScaledCritic(self.critic, _return_scale(self.return_moments))
 
     def _actor_descent(self) -> Descent:
         algorithm = self.algorithm
@@ -138,10 +146,15 @@ class Learner(eqx.Module):
         return rate * ((self.total_steps - self.steps) / self.total_steps)
 
 
+_return_scale = jax.jit(Moments.root_mean_square)
+
+
 def make_learner(
     policy: Policy, algorithm: Algorithm, total_steps: int, rng: np.random.Generator
 ) -> Learner:
-    critic, seed = make_critic(policy, algorithm, rng), rng.integers(2**32, dtype=np.uint32)
+    kind = algorithm.estimator.critic
+    critic = None if kind is None else make_critic(kind, policy, algorithm, rng)
+    seed = rng.integers(2**32, dtype=np.uint32)
     if algorithm.estimator not in LADDER.values():
         # Programs are cached by its identity, and what a user's function reads may have changed.
         algorithm = dataclasses.replace(algorithm, estimator=copy.copy(algorithm.estimator))
@@ -163,5 +176,6 @@ def _start(
         critic_optimizer=None if critic is None else start_optimizer("adam", critic),
         return_moments=Moments.empty(),
         open_returns=jnp.zeros((2, algorithm.episodes or algorithm.n_envs), jnp.float32),
+        noise=GradientNoise.start(),
         finite=jnp.ones((), bool),
     )

@@ -12,13 +12,12 @@ import numpy as np
 
 from policygrad import runs
 from policygrad.algorithms import Algorithm
-from policygrad.collect.compiled import CompiledCollector
-from policygrad.collect.experience import Collector
-from policygrad.collect.host import HostCollector
+from policygrad.collect import make_collector
 from policygrad.envs.task import EnvLike, Task, find_task
 from policygrad.errors import DivergedError
 from policygrad.evaluation import Evaluation, evaluate
 from policygrad.jobs import Job, plan
+from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.policy import Policy, make_policy
 from policygrad.policies.spaces import describe_spaces
 from policygrad.settings import declared
@@ -40,7 +39,9 @@ class Run:
     """Whether the environment ran inside the compiled program."""
     path: Path | None
     policy: Policy = field(repr=False)
+    critic: ScaledCritic | None = field(repr=False)
     algorithm: Algorithm = field(repr=False)
+    task: Task = field(repr=False)
     metrics: dict[str, np.ndarray] = field(repr=False)
     """One entry for each update, by column name."""
 
@@ -89,7 +90,7 @@ def train(
         if job.out:
             stack.enter_context(runs.claim(job.out, policy, _describe(env, job, algorithm)))
         started = time.perf_counter()
-        collector = stack.enter_context(closing(_collector(task, algorithm, collector_seed)))
+        collector = stack.enter_context(closing(make_collector(task, algorithm, collector_seed)))
         report(0.0)
         learner = make_learner(policy, algorithm, total_steps, rng)
         collector.prepare(learner)
@@ -102,7 +103,7 @@ def train(
                         f"Training diverged after step {history.steps:,}: the weights are no "
                         "longer finite. Lower learning_rate, or scale the rewards down."
                     )
-                policy = learner.policy
+                policy, critic = learner.policy, learner.scaled_critic()
                 history.add(rows)
                 seconds = time.perf_counter() - prepared
                 stride = 1 + int(history.steps / seconds * _SECONDS_BETWEEN_REPORTS)
@@ -110,7 +111,7 @@ def train(
         finally:
             # A run that is interrupted, or fails, keeps its last good policy.
             if job.out and history.steps:
-                runs.save(job.out, policy, history.columns())
+                runs.save(job.out, policy, critic, history.columns())
 
     return Run(
         env=task.name,
@@ -122,13 +123,11 @@ def train(
         compiled=task.compiled is not None,
         path=job.out,
         policy=policy,
+        critic=critic,
         algorithm=algorithm,
+        task=task,
         metrics=history.columns(),
     )
-
-
-def _collector(task: Task, algorithm: Algorithm, seed: np.random.SeedSequence) -> Collector:
-    return (CompiledCollector if task.compiled else HostCollector)(task, algorithm, seed)
 
 
 def _describe(env: EnvLike, job: Job, algorithm: Algorithm) -> dict[str, Any]:
@@ -137,6 +136,7 @@ def _describe(env: EnvLike, job: Job, algorithm: Algorithm) -> dict[str, Any]:
         "env": str(env) if isinstance(env, str | Path) else None,
         **{name: value for name, value in vars(job).items() if name != "out"},
         "algo": algorithm.name,
+        "critic": algorithm.estimator.critic,
         "settings": settings | {"estimator": algorithm.estimator.name},
     }
     try:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from policygrad.collect.experience import Experience
+from policygrad.training.noise import GradientNoise
 
 
 class Metrics(NamedTuple):
@@ -20,6 +21,8 @@ class Metrics(NamedTuple):
     entropy: Any
     approx_kl: Any
     clip_fraction: Any
+    gradient_snr: Any
+    noise_scale: Any
     value_loss: Any = jnp.nan
     explained_variance: Any = jnp.nan
 
@@ -40,10 +43,15 @@ def running_returns(experience: Experience, carried: Array, gamma: float) -> tup
 
 
 def summarize(
-    experience: Experience, returns: Array, learning_rate: Array | float, diagnostics: Array
+    experience: Experience,
+    returns: Array,
+    learning_rate: Array | float,
+    diagnostics: Array,
+    noise: GradientNoise,
 ) -> Metrics:
     finished = experience.valid & experience.ended
     entropy, approx_kl, clip_fraction = diagnostics
+    gradient_snr, noise_scale = noise.figures()
     return Metrics(
         batch_steps=jnp.sum(experience.valid),
         episodes=jnp.sum(finished),
@@ -53,6 +61,8 @@ def summarize(
         entropy=entropy,
         approx_kl=approx_kl,
         clip_fraction=clip_fraction,
+        gradient_snr=gradient_snr,
+        noise_scale=noise_scale,
     )
 
 

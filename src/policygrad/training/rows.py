@@ -1,7 +1,7 @@
 """Work on some rows of a flat batch, at a cost that follows their number and not the padding."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -61,6 +61,31 @@ class Rows(eqx.Module):
         return Rows(self.index.at[places].get(mode="promise_in_bounds"), self.count)
 
 
+class Spans(NamedTuple):
+    """Runs of evenly spaced rows, such as episodes or batches of them."""
+
+    first: Any
+    length: Any
+    stride: int = 1
+
+    def map_sums(
+        self, function: Callable[[Rows], Any], finish: Callable[[Any], Array], chunk: int
+    ) -> Array:
+        """For one span at a time, `finish` the sum of `function` over chunks of its rows."""
+
+        def of_span(span: tuple[Array, Array]) -> Array:
+            first, length = span
+
+            def term(number: Array | int) -> Any:
+                places = jnp.minimum(number * chunk + jnp.arange(chunk), length - 1)
+                return function(Rows(first + self.stride * places, length - number * chunk))
+
+            return finish(_add_up(term, (length + chunk - 1) // chunk))
+
+        results: Array = jax.lax.map(of_span, (self.first, self.length))
+        return results
+
+
 def shuffle_draws(key: Array, shuffles: int) -> Array:
     """The randomness for several calls of `Rows.shuffled`, one in each row."""
     return jax.random.bits(key, (shuffles, _SHUFFLE_ROUNDS, 2), jnp.uint32)
@@ -70,12 +95,14 @@ def sum_over(rows: Rows, function: Callable[[Rows], Any], chunk: int) -> Any:
     """Add up `function` over chunks of the rows."""
     if rows.index.size <= chunk:
         return function(rows)
+    return _add_up(lambda number: function(rows.part(number, chunk)), rows.parts(chunk))
 
-    def add(number: Array, total: Any) -> Any:
-        return jax.tree.map(jnp.add, total, function(rows.part(number, chunk)))
 
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, rows.part(0, chunk)))
-    return jax.lax.fori_loop(0, rows.parts(chunk), add, zero)
+def _add_up(term: Callable[[Array | int], Any], count: Array) -> Any:
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, 0))
+    return jax.lax.fori_loop(
+        0, count, lambda number, total: jax.tree.map(jnp.add, total, term(number)), zero
+    )
 
 
 def map_where(mask: Array, function: Callable[[Rows], Array], chunk: int) -> Array:

@@ -1,0 +1,1 @@
+"""The bias, variance and error of gradient estimators, for a frozen policy."""

@@ -1,0 +1,113 @@
+"""The critics that measured estimators read: a run's, a table, or a fit on separate episodes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from policygrad.algorithms import Algorithm
+from policygrad.collect.experience import Experience
+from policygrad.estimators import reward_to_go
+from policygrad.estimators.estimator import CriticKind
+from policygrad.measuring.episodes import Episodes, padded
+from policygrad.policies.critics import Critic, ScaledCritic, make_critic
+from policygrad.policies.policy import Policy
+from policygrad.programs import program
+from policygrad.stats.tally import Floats
+from policygrad.training.descent import Descent, descend, start_optimizer
+from policygrad.training.estimate import Values, critic_values
+from policygrad.training.losses import Samples, critic_loss
+from policygrad.training.rows import Rows
+
+FIT_STEPS = 2**15
+_EPOCHS, _MINIBATCH, _FIRST_RATE = 6, 256, 3e-3
+_BLOCK = 8192
+
+
+class Valuer(NamedTuple):
+    values: Callable[[Experience], Values]
+    """For steps that lie episode after episode."""
+    origin: str
+
+
+def from_tables(v: Floats, q: Floats | None, origin: str) -> Valuer:
+    """From V_t(s) and Q_t(s, a), or from a V(s) that is the same at every step."""
+
+    def values(steps: Experience) -> Values:
+        state, successor, time = steps.observation, steps.next_observation, steps.step
+        now, later = (
+            (v[state], v[successor]) if q is None else (v[time, state], v[time + 1, successor])
+        )
+        q_values = None if q is None else q[time, state, steps.action]
+        return Values(now, np.where(steps.terminated, 0.0, later), q_values)
+
+    return Valuer(values, origin)
+
+
+def from_network(
+    critic: ScaledCritic, policy: Policy, origin: str, rng: np.random.Generator
+) -> Valuer:
+    def values(steps: Experience) -> Values:
+        count, blocks = len(steps.step), []
+        for first in range(0, count, _BLOCK):
+            block = padded(Experience(*(field[first : first + _BLOCK] for field in steps)), _BLOCK)
+            blocks.append(_values(block, policy, critic, rng.integers(2**32, dtype=np.uint32)))
+        joined: Values = jax.tree.map(lambda *parts: np.concatenate(parts)[:count, 0], *blocks)
+        return joined
+
+    return Valuer(values, origin)
+
+
+def fit(
+    kind: CriticKind,
+    episodes: Episodes,
+    policy: Policy,
+    algorithm: Algorithm,
+    rng: np.random.Generator,
+) -> Valuer:
+    """Regress on the reward-to-go, with training's loss and optimiser."""
+    steps = episodes.steps
+    columns = map(episodes.to_columns, (steps.reward, steps.terminated, steps.truncated))
+    targets = episodes.from_columns(reward_to_go(*columns, gamma=algorithm.gamma))
+    scale = np.float32(np.sqrt(np.mean(targets**2)) or 1.0)
+    chosen = rng.permutation(len(targets))[:FIT_STEPS]
+    data = steps.observation[chosen], steps.action[chosen], (targets[chosen] / scale)
+    critic = _fit(
+        make_critic(kind, policy, algorithm, rng),
+        policy,
+        padded(data, FIT_STEPS),
+        np.int32(len(chosen)),
+        rng.integers(2**32, dtype=np.uint32),
+    )
+    origin = f"fitted on {len(episodes):,} separate episodes"
+    return from_network(ScaledCritic(critic, jax.device_put(scale)), policy, origin, rng)
+
+
+@program
+def _values(block: Experience, policy: Policy, critic: ScaledCritic, seed: np.uint32) -> Values:
+    column = Experience(*(field[:, None] for field in block))
+    return critic_values(column, policy, critic, jax.random.key(seed), _MINIBATCH)
+
+
+@program
+def _fit(
+    critic: Critic, policy: Policy, data: tuple[Array, ...], count: np.int32, seed: np.uint32
+) -> Critic:
+    observations, actions, targets = data
+    targets = targets.astype(jnp.float32)
+    samples = Samples(policy.features(observations), actions, jnp.zeros_like(targets), targets)
+    rows = Rows(jnp.arange(FIT_STEPS, dtype=jnp.int32), jnp.asarray(count))
+
+    def epoch(number: Array, carry: tuple[Critic, object]) -> tuple[Critic, object]:
+        rate = (_FIRST_RATE * (1 - number / _EPOCHS) ** 2).astype(jnp.float32)
+        descent = Descent("adam", rate, np.inf, 1, _MINIBATCH, _MINIBATCH)
+        key = jax.random.fold_in(jax.random.key(seed), number)
+        return descend(descent, critic_loss, *carry, samples, rows, key)[:2]
+
+    fitted: Critic = jax.lax.fori_loop(
+        0, _EPOCHS, epoch, (critic, start_optimizer("adam", critic))
+    )[0]
+    return fitted

@@ -1,0 +1,73 @@
+"""The policy gradient's signal and noise during training, from groups of environment copies."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from policygrad.algorithms import Algorithm
+from policygrad.policies.policy import Actor
+from policygrad.training.descent import Loss
+from policygrad.training.rows import Rows, Spans
+
+_EPOCHS_FOR_ONE_READING = 24  # a reading costs about one epoch of the policy's descent
+_MOST_GROUPS = 4
+_MEMORY = 0.8
+_CHUNK = 128
+
+
+class GradientNoise(NamedTuple):
+    """Decaying sums over the readings so far. One reading alone is too noisy to divide by."""
+
+    updates: Array
+    sums: Array
+    """Of the signal ‖E ĝ‖², the noise Var ĝ, and that noise times the batch's steps."""
+
+    @staticmethod
+    def start() -> "GradientNoise":
+        return GradientNoise(jnp.zeros((), jnp.int32), jnp.zeros(3, jnp.float32))
+
+    def after(
+        self, algorithm: Algorithm, loss: Loss, actor: Actor, samples: Any, valid: Array
+    ) -> "GradientNoise":
+        """With this update counted, and its batch read if that is due."""
+        if valid.shape[1] < 2:
+            return self
+        due = self.updates % math.ceil(_EPOCHS_FOR_ONE_READING / algorithm.n_epochs) == 0
+        sums = jax.lax.cond(
+            due,
+            lambda: _MEMORY * self.sums + read_noise(loss, actor, samples, valid),
+            lambda: self.sums,
+        )
+        return GradientNoise(self.updates + 1, sums)
+
+    def figures(self) -> tuple[Array, Array]:
+        """The signal-to-noise ratio, and the batch size in steps at which it would be 1."""
+        signal, noise, noise_of_a_step = self.sums
+        ratio = jnp.where(noise > 0, jnp.maximum(signal, 0) / noise, jnp.nan)
+        return ratio, jnp.where(signal > 0, noise_of_a_step / signal, jnp.nan)
+
+
+def read_noise(loss: Loss, actor: Actor, samples: Any, valid: Array) -> Array:
+    """Unbiased for `GradientNoise.sums`, since the columns of a batch are independent."""
+    columns = valid.shape[1]
+    groups = min(_MOST_GROUPS, columns)
+    width, steps = columns // groups, jnp.sum(valid, dtype=jnp.float32)
+    by_column = Rows.where(valid.T.ravel()).index
+    lengths = jnp.sum(valid[:, : groups * width].T.reshape(groups, -1), axis=1, dtype=jnp.int32)
+
+    def chunk_loss(actor: Actor, rows: Rows) -> Array:
+        column, row = jnp.divmod(rows.take(by_column), len(valid))
+        losses, _ = loss(actor, Rows(row * columns + column, rows.count).take(samples))
+        return jnp.sum(jnp.where(rows.mask(), losses, 0.0)) * (columns / width) / steps
+
+    estimates = Spans(jnp.cumsum(lengths) - lengths, lengths).map_sums(
+        lambda rows: jax.grad(chunk_loss)(actor, rows), lambda sums: ravel_pytree(sums)[0], _CHUNK
+    )
+    mean = estimates.mean(axis=0)
+    variance = jnp.sum((estimates - mean[None]) ** 2) / (groups - 1)
+    noise = variance * width / columns
+    return jnp.stack([jnp.sum(mean**2) - variance / groups, noise, noise * steps])
