@@ -11,6 +11,7 @@ import policygrad as pg
 from policygrad.cli import policygrad
 from policygrad.envs.task import find_task
 from policygrad.jobs import plan
+from policygrad.surveys import check_settings, find_estimators
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -40,6 +41,10 @@ def test_commands_are_accepted(monkeypatch):
             find_task(given.pop("env"))
             del given["as_json"]
             plan(given.pop("algo"), given)
+        elif name == "measure":
+            for key in ("target", "report", "as_json"):
+                del given[key]
+            find_estimators(check_settings(given).get("estimators", ()))
 
 
 def test_the_mdp_example():

@@ -101,7 +101,7 @@ def advice(measured: "Measurement") -> list[str]:
         return [f"No recommendation: {_obstacle(measured)}"]
     lines = [f"Recommended for this policy: {_choice(best)}."]
     if safe and safe != best:
-        lines[0] += f" Without relying on a critic: {_choice(safe)}."
+        lines[0] += f" Where the critic may be worse than here: {_choice(safe)}."
     return [*lines, f"Train with: {flags(measured, best)}"]
 
 
@@ -144,7 +144,7 @@ def _obstacle(measured: "Measurement") -> str:
     ):
         return (
             "almost every episode had the same return, so there were too few episodes to tell. "
-            "Raise --batches, or give the policy a denser reward."
+            "The policy may be at its best already, or may seldom reach a reward."
         )
     if any(math.isnan(found.episodes_needed.value) for found in measured.estimators.values()):
         return "there were too few episodes to tell. Raise --batches."
@@ -175,7 +175,7 @@ def _reach(figure: Figure) -> float:
 def _relative(figure: Figure) -> str:
     reach = _reach(figure)
     if math.isinf(reach):
-        return "?"
+        return f"{number(figure.value)} ± ?"
     if reach <= 1e-4 * figure.value:
         return number(figure.value)
     if reach >= figure.value:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
@@ -106,7 +107,8 @@ def score_norms(policy: Policy, flat: Experience, episodes: Spans) -> Array:
         log_probs = actor(policy.features(observations)).log_prob(actions)
         return jnp.sum(jnp.where(rows.mask(), log_probs, 0.0))
 
-    def norm(score: Actor) -> Array:
-        return jnp.sum(jnp.stack([jnp.sum(leaf**2) for leaf in jax.tree.leaves(score)]))
-
-    return episodes.map_sums(partial(jax.grad(log_prob), policy.actor), norm, _SMALL_CHUNK)
+    return episodes.map_sums(
+        partial(jax.grad(log_prob), policy.actor),
+        lambda score: jnp.sum(ravel_pytree(score)[0] ** 2),
+        _SMALL_CHUNK,
+    )

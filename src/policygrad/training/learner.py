@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
@@ -100,7 +101,7 @@ class Learner(eqx.Module):
 
         # Statistics move last: the update must see the features that the actions were drawn on.
         policy = dataclasses.replace(policy, actor=actor).having_seen(flat.observation, flat.valid)
-        size = sum(jnp.sum(weight**2) for weight in jax.tree.leaves((actor, critic)))
+        size = jnp.sum(ravel_pytree((actor, critic))[0] ** 2)
         learner = dataclasses.replace(
             self,
             steps=self.steps + rows.count,

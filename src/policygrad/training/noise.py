@@ -56,16 +56,18 @@ def read_noise(loss: Loss, actor: Actor, samples: Any, valid: Array) -> Array:
     columns = valid.shape[1]
     groups = min(_MOST_GROUPS, columns)
     width, steps = columns // groups, jnp.sum(valid, dtype=jnp.float32)
-    by_column = Rows.where(valid.T.ravel()).index
-    lengths = jnp.sum(valid[:, : groups * width].T.reshape(groups, -1), axis=1, dtype=jnp.int32)
+    cells, filled = len(valid) * width, jnp.sum(valid.any(axis=1), dtype=jnp.int32) * width
 
-    def chunk_loss(actor: Actor, rows: Rows) -> Array:
-        column, row = jnp.divmod(rows.take(by_column), len(valid))
-        losses, _ = loss(actor, Rows(row * columns + column, rows.count).take(samples))
-        return jnp.sum(jnp.where(rows.mask(), losses, 0.0)) * (columns / width) / steps
+    def chunk_loss(actor: Actor, places: Rows) -> Array:
+        group, row, column = jnp.unravel_index(places.index, (groups, len(valid), width))
+        rows = Rows(row * columns + group * width + column, places.count)
+        losses, _ = loss(actor, rows.take(samples))
+        counted = rows.mask() & rows.take(valid.ravel())
+        return jnp.sum(jnp.where(counted, losses, 0.0)) * (columns / width) / steps
 
-    estimates = Spans(jnp.cumsum(lengths) - lengths, lengths).map_sums(
-        lambda rows: jax.grad(chunk_loss)(actor, rows), lambda sums: ravel_pytree(sums)[0], _CHUNK
+    spans = Spans(cells * jnp.arange(groups, dtype=jnp.int32), jnp.full(groups, filled))
+    estimates = spans.map_sums(
+        lambda rows: ravel_pytree(jax.grad(chunk_loss)(actor, rows))[0], lambda sums: sums, _CHUNK
     )
     mean = estimates.mean(axis=0)
     variance = jnp.sum((estimates - mean[None]) ** 2) / (groups - 1)
