@@ -67,7 +67,7 @@ def test_episodes_needed_is_the_smallest_batch_of_a_coupled_estimator(name, rung
         assert measured[rung].method == "enumerated"
         return (1 + measured[rung].variance.value / measured.gradient_sq.value) ** -0.5
 
-    problem = mdp(name, **({"reward": [[-10, 10], [0, 0]]} if name == "to-go-loses" else {}))
+    problem = mdp(name, **({"horizon": 1} if name == "to-go-loses" else {}))
     value, low, high = pg.measure(problem, estimators=rung, episodes=2)[rung].episodes_needed
     assert low == value == high > 2
     assert alignment(value - 1) < 0.9 <= alignment(value)
