@@ -4,6 +4,8 @@ import argparse
 import sys
 from statistics import median
 
+import tasks
+
 import policygrad as pg
 from policygrad.estimators import LADDER
 
@@ -16,7 +18,17 @@ CASES = [
     ("Pendulum-v1", MILLION, 5, median, -200),
     ("LunarLander-v3", MILLION, 5, median, 200),
     *(("CartPole-v1", {"estimator": name}, 5, median, 475) for name in RUNGS),
+    ("Taxi-v4", {"eval_episodes": 2000}, 5, median, 7),
+    ("Blackjack-v1", {"eval_episodes": 100_000}, 3, median, -0.07),
+    (tasks.blind_cartpole, {"network": "gru"}, 5, median, 475),
+    (tasks.Recall, {"network": "gru", "eval_episodes": 200}, 3, median, 0.99),
+    (tasks.Workshop, {"eval_episodes": 200}, 3, median, 4.75),
+    (tasks.door_key, {}, 1, median, 0.9),
 ]
+
+
+def figure(score):
+    return f"{score:.0f}" if abs(score) >= 10 else f"{score:.3g}"
 
 
 def main():
@@ -26,15 +38,16 @@ def main():
     print("| environment | algorithm | estimator | steps | seeds | median | worst | target |")
     print("|---|---|---|--:|--:|--:|--:|---|")
     for env, settings, seeds, judged_by, target in CASES:
-        if wanted and env not in wanted:
+        name = getattr(env, "__name__", env)
+        if wanted and name not in wanted:
             continue
         runs = [pg.train(env, seed=seed, **settings) for seed in range(seeds)]
         scores, algorithm = [run.return_mean for run in runs], runs[0].algorithm
         met = judged_by(scores) >= target
         missed |= not met
         print(
-            f"| {env} | {algorithm.name} | {algorithm.estimator.name} | {runs[0].steps / 1e6:.2g}M "
-            f"| {seeds} | {median(scores):.0f} | {min(scores):.0f} "
+            f"| {name} | {algorithm.name} | {algorithm.estimator.name} | {runs[0].steps / 1e6:.2g}M "
+            f"| {seeds} | {figure(median(scores))} | {figure(min(scores))} "
             f"| {judged_by.__name__} ≥ {target}{'' if met else ': MISSED'} |",
             flush=True,
         )

@@ -1,12 +1,14 @@
 """Episode ends and bad numbers, on both collectors."""
 
+import dataclasses
+
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import COLLECTORS, Counter, Scripted, Walk, set_up
+from toys import COLLECTORS, Counter, RichWalk, Scripted, Walk, set_up
 
 import policygrad as pg
 from policygrad.collect import host
@@ -15,22 +17,29 @@ from policygrad.training.metrics import Metrics, running_returns
 collector_kind = pytest.mark.parametrize("kind", COLLECTORS)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize(
+    "env", [Walk(), Walk(continuous=True), RichWalk()], ids=["discrete", "continuous", "rich"]
+)
 @pytest.mark.parametrize(
     "algorithm",
     [pg.a2c(n_envs=3, n_steps=20), pg.reinforce(n_envs=3, episodes=20)],
     ids=["steps", "episodes"],
 )
-def test_both_collectors_give_the_same_record(algorithm, continuous):
-    compiled, learner = set_up(Walk(continuous), algorithm, "compiled")
-    hosted, _ = set_up(Walk(continuous), algorithm, "host")
+def test_both_collectors_give_the_same_record(algorithm, env):
+    if isinstance(env, RichWalk):
+        algorithm = dataclasses.replace(algorithm, network="gru")
+    compiled, learner = set_up(env, algorithm, "compiled")
+    hosted, _ = set_up(env, algorithm, "host")
     for _ in range(3):
         ours, theirs = compiled.collect(learner.policy), hosted.collect(learner.policy)
         for name, one, other in zip(ours._fields, ours, theirs, strict=True):
-            assert one.dtype == other.dtype, name
-            assert_allclose(one, other, atol=1e-5, err_msg=name)
+            for mine, hosts in zip(*map(jax.tree.leaves, (one, other)), strict=True):
+                assert mine.dtype == hosts.dtype, name
+                assert_allclose(mine, hosts, atol=1e-5, err_msg=name)
     assert theirs.terminated.any()
-    assert (theirs.truncated & ~theirs.terminated).any() or continuous
+    assert (theirs.truncated & ~theirs.terminated).any() or isinstance(
+        env.action_space, gym.spaces.Box
+    )
 
 
 @collector_kind
@@ -202,6 +211,7 @@ class GoesBad(Counter):
 )
 def test_bad_output_when_compiled_names_copy_step_and_field(field, value):
     collector, learner = set_up(GoesBad(field, value), pg.a2c(n_envs=3, n_steps=3))
+    collector.prepare(learner)
     copies = collector._position.copies._replace(state=jnp.array([0.0, 100, 0]))
     collector._position = collector._position._replace(copies=copies)
     with pytest.raises(

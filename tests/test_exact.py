@@ -162,7 +162,7 @@ def test_a_score_has_mean_zero_given_the_past(seed):
     solution = random_problem(seed)
     episodes, chances = every_trajectory(solution)
     steps = episodes.steps
-    pairs = episodes.to_columns(2 * steps.observation + steps.action)
+    pairs = episodes.to_columns(2 * steps.observation + steps.action[:, 0])
     scores = softmax_scores(solution.policy)[pairs] * episodes.to_columns(steps.valid)[..., None]
     rewards = episodes.to_columns(steps.reward)
     assert chances.sum() == pytest.approx(1)

@@ -251,7 +251,9 @@ def test_episodes_come_whole_and_in_the_order_that_they_began():
         return Scripted(lambda _, count: (np.zeros(1), 1.0, count == length, False, {}))
 
     started = False
-    subject = find_subject(make, {"normalize_observations": False}, np.random.SeedSequence(0))
+    subject = find_subject(
+        make, {"normalize_observations": False, "workers": 0}, np.random.SeedSequence(0)
+    )
     started = True
     sampler = Sampler(subject.task, subject.policy, np.random.SeedSequence(0))
     assert sampler.take(3).returns(1).tolist() == [70, 2, 2]

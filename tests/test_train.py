@@ -50,12 +50,6 @@ def test_the_defaults_solve_cartpole():
     assert run.metrics["episode_return"][0] < 50 < 475 < run.training_return
 
 
-def test_the_host_collector_learns_too():
-    run = pg.train(lambda: gym.make("CartPole-v1"), eval_episodes=5)
-    assert not run.compiled
-    assert run.return_mean >= 475
-
-
 @pytest.mark.parametrize("name", LADDER)
 def test_every_rung_credits_a_delayed_continuous_action(name):
     run = pg.train(Target(), estimator=name, total_steps=300_000)
@@ -68,9 +62,10 @@ def test_an_mdp_file_trains_to_its_optimum():
     assert_array_equal(run.policy.predict([0, 1])[0], [1, 1])
 
 
-def test_the_example_environment_is_learned():
-    run = pg.train(f"{ROOT}/examples/compiled_env.py:Docking")
-    assert run.compiled
+@pytest.mark.parametrize("form", ["compiled", "gymnasium"])
+def test_the_example_environment_is_learned(form):
+    run = pg.train(f"{ROOT}/examples/{form}_env.py:Docking", total_steps=100_000)
+    assert run.compiled == (form == "compiled")
     assert run.metrics["episode_length"][-1] < 20
 
 
@@ -145,7 +140,7 @@ def test_old_programs_are_freed():
 def test_a_compiled_observation_must_fit_its_space():
     env = Counter()
     env.observation_space = gym.spaces.Box(0, 1, (3,))
-    with pytest.raises(pg.UsageError, match=r"observe returns shape \(1,\)"):
+    with pytest.raises(pg.UsageError, match=r"returns an observation of shape \(1,\)"):
         pg.train(env)
 
 
@@ -162,7 +157,7 @@ def test_evaluation_plays_every_episode_on_seeds_that_training_never_saw():
         made.append(Scripted(lambda total, count: ([0], 1, count == 3, False, {})))
         return made[-1]
 
-    run = pg.train(make, pg.a2c(n_envs=4), total_steps=1, eval_episodes=23)
+    run = pg.train(make, pg.a2c(n_envs=4), total_steps=1, eval_episodes=23, workers=0)
     training = [env.seeds[0] for env in made[1:5]]
     scoring = [seed for env in made[5:] for seed in env.seeds]
     assert len({*training, *scoring}) == 4 + 23
@@ -188,8 +183,6 @@ def test_divergence_is_named_and_not_blamed_on_the_environment():
 
 def test_one_environment_cannot_stand_for_many_copies():
     env = gym.make("CartPole-v1")
-    with pytest.raises(pg.UsageError, match="a function that makes one"):
-        pg.train(env)
     with pytest.raises(pg.UsageError, match="the same environment each time"):
         pg.train(lambda: env)
 

@@ -80,7 +80,7 @@ def test_spaces_and_starting_states(env_id):
 def test_a_collected_episode_replays_on_gymnasium_to_its_time_limit(env_id):
     collector, learner = set_up(env_id, pg.reinforce(episodes=1))
     episode = jax.tree.map(lambda field: np.array(field[:, 0]), collector.collect(learner.policy))
-    actions = np.array(learner.policy.action_space.action(episode.action))
+    actions = learner.policy.spaces.actions.from_samples(episode.action)[0]
     real = gym.make(env_id)
     real.reset()
     for t, observation in enumerate(episode.observation.astype(float)):
@@ -98,13 +98,13 @@ def test_a_collected_episode_replays_on_gymnasium_to_its_time_limit(env_id):
 def test_an_unmodified_id_gets_its_twin_and_the_real_thing_to_score_on(env_id):
     task = find_task(env_id)
     assert task.compiled is TWINS[env_id][1]
-    assert type(task.make().unwrapped).__module__.startswith("gymnasium.envs")
+    assert type(task.source.make().unwrapped).__module__.startswith("gymnasium.envs")
 
 
 def test_the_time_limit_is_not_part_of_a_twin():
     task = find_task("CartPole-v1", max_episode_steps=7)
     assert task.compiled is not None
-    assert task.max_episode_steps == task.make().spec.max_episode_steps == 7
+    assert task.max_episode_steps == task.source.make().spec.max_episode_steps == 7
 
 
 def test_keywords_and_factories_get_no_twin():

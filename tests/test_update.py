@@ -16,6 +16,8 @@ from toys import COLLECTORS, MDPS, Counter, Walk, set_up
 import policygrad as pg
 from policygrad.estimators import LADDER
 from policygrad.policies.critics import ScaledCritic, StateCritic
+from policygrad.policies.distributions import draw_noise
+from policygrad.policies.encoders import Inputs, Numbers
 from policygrad.policies.networks import MLP
 from policygrad.training.descent import Descent, descend, start_optimizer
 from policygrad.training.estimate import make_batch, value_targets
@@ -31,7 +33,7 @@ def weights_of(network):
 def counter_batch(algorithm, ending, kind="compiled"):
     """Counter's batch under the critic V = 2, 4, 6, 8."""
     collector, learner = set_up(Counter(ending), algorithm, kind)
-    critic = StateCritic(MLP([jnp.array([[2.0]])], [jnp.array([2.0])], "tanh"))
+    critic = StateCritic(MLP([jnp.array([[2.0]])], [jnp.array([2.0])], "tanh"), (Numbers(1),))
     experience = collector.collect(learner.policy)
     return jax.jit(make_batch)(
         experience, learner.policy, ScaledCritic(critic, 1.0), algorithm, learner.key
@@ -83,7 +85,7 @@ def test_reinforce_takes_the_textbook_step(estimator, continuous):
     policy, episodes = learner.policy, collector.collect(learner.policy)
 
     def log_prob(actor, observations, actions, valid):
-        return jnp.sum(valid * actor(policy.features(observations)).log_prob(actions))
+        return jnp.sum(valid * actor(policy.inputs(observations)).log_prob(actions))
 
     def score(*episode):
         return ravel_pytree(jax.grad(log_prob)(policy.actor, *episode))[0]
@@ -147,8 +149,8 @@ def test_a_q_critic_is_averaged_over_the_policy(continuous):
         lambda weight: weight + 0.2 * rng.normal(size=weight.shape),
         (learner.policy.actor, learner.critic),
     )
-    features, keys = jnp.ones((count, 2)), jax.random.split(learner.key)
-    actions = actor(features).sample(learner.policy.action_space.noise(keys[0], (count,)))
+    features, keys = Inputs((jnp.ones((count, 2)),)), jax.random.split(learner.key)
+    actions = actor(features).sample(draw_noise(actor.actions, keys[0], (count,)))
     advantages = critic(features, actions) - critic.state_value(features, actor, keys[1])
     assert advantages.std() > 0.1
     assert abs(advantages.mean()) < 4 * advantages.std() / count**0.5

@@ -5,13 +5,14 @@ from pathlib import Path
 import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
+import policygrad as pg
 from policygrad.collect.compiled import CompiledCollector
 from policygrad.collect.host import HostCollector
 from policygrad.envs.task import find_task
 from policygrad.policies.policy import make_policy
-from policygrad.policies.spaces import describe_spaces
+from policygrad.spaces import describe_spaces
 from policygrad.training.learner import make_learner
 
 ROOT = Path(__file__).parent.parent
@@ -59,6 +60,24 @@ class Walk:
         return state
 
 
+class RichWalk(Walk):
+    """The same walk with nested spaces, and a mask that forbids going below −1."""
+
+    observation_space = Dict(place=Box(-np.inf, np.inf, ()), more=Tuple([Discrete(9, start=1)]))
+
+    def __init__(self):
+        self.action_space = Dict(move=Discrete(3, start=-1), flair=Box(0, 1, (2,)))
+
+    def step(self, state, action, key):
+        return super().step(state, action["move"], key)
+
+    def observe(self, state):
+        return {"place": state[0], "more": (1 + state[1].astype(int),)}
+
+    def action_mask(self, state):
+        return jnp.array([state[0] > -1, True, True])
+
+
 class Scripted(gym.Env):
     """A Gymnasium environment whose step is `script(steps in all, steps in the episode)`."""
 
@@ -78,8 +97,12 @@ class Scripted(gym.Env):
         return self.script(self.total, self.count)
 
 
+def policy_for(observations, actions, masks=None, **settings):
+    spaces = describe_spaces(observations, actions, masks)
+    return make_policy(spaces, pg.ppo(**settings), np.random.default_rng(0))
+
+
 def set_up(env, algorithm, collector="compiled", total_steps=10**6, seed=0):
     task, rng = find_task(env), np.random.default_rng(seed)
-    spaces = describe_spaces(task.observation_space, task.action_space)
-    learner = make_learner(make_policy(*spaces, algorithm, rng), algorithm, total_steps, rng)
+    learner = make_learner(make_policy(task.spaces, algorithm, rng), algorithm, total_steps, rng)
     return COLLECTORS[collector](task, algorithm, np.random.SeedSequence(seed)), learner

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from policygrad.algorithms import Algorithm, a2c, ppo, reinforce
     from policygrad.display import ProgressDisplay
     from policygrad.envs import CompiledEnv, FiniteMDP
-    from policygrad.errors import UsageError
+    from policygrad.errors import UsageError, WorkerError
     from policygrad.measuring.measure import measure
     from policygrad.measuring.measurement import Measurement
     from policygrad.policies.policy import Policy
@@ -25,6 +25,7 @@ __all__ = [
     "ProgressDisplay",
     "Run",
     "UsageError",
+    "WorkerError",
     "a2c",
     "load",
     "measure",
@@ -38,7 +39,7 @@ _HOMES = {
     "algorithms": ("Algorithm", "a2c", "ppo", "reinforce"),
     "display": ("ProgressDisplay",),
     "envs": ("CompiledEnv", "FiniteMDP"),
-    "errors": ("UsageError",),
+    "errors": ("UsageError", "WorkerError"),
     "measuring.measure": ("measure",),
     "measuring.measurement": ("Measurement",),
     "policies.policy": ("Policy",),

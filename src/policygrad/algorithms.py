@@ -15,6 +15,7 @@ from policygrad.settings import (
     POSITIVE,
     SWITCH,
     WIDTHS,
+    Kind,
     between,
     checked,
     choice,
@@ -24,6 +25,27 @@ from policygrad.settings import (
 )
 
 MAX_BATCH_STEPS = 2**24
+_MAX_BATCH_BYTES = 2**31
+_NETWORKS = ("mlp", "gru", "cnn")
+NETWORK_SETTINGS = (
+    "network",
+    "memory_size",
+    "net_arch",
+    "activation",
+    "log_std_init",
+    "normalize_observations",
+)
+
+
+def _read_network(value: Any) -> Any:
+    if not (callable(value) or value in _NETWORKS or usercode.names_code(str(value))):
+        raise ValueError
+    return value
+
+
+NETWORK = Kind(
+    "|".join(_NETWORKS), f"one of {', '.join(_NETWORKS)}, or FILE.py:NAME", _read_network
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +103,13 @@ class Algorithm:
         whole(1, MAX_BATCH_STEPS), "Steps in a minibatch; without it, the whole batch."
     )
 
+    network: Any = setting(
+        NETWORK, "Or FILE.py:NAME. Without it, images get a CNN and the rest an MLP."
+    )
+    memory_size: int = setting(whole(1, 4096), "Units in the gru network's memory.", 64)
+    bptt_steps: int = setting(
+        whole(1, 2**20), "Steps that a memory's gradient spans; whole episodes are never cut.", 32
+    )
     net_arch: tuple[int, ...] = setting(WIDTHS, "Hidden layers of policy and critic.", (64, 64))
     activation: str = setting(choice("tanh", "relu"), "Of the hidden layers.", "tanh")
     log_std_init: float = setting(
@@ -88,6 +117,15 @@ class Algorithm:
     )
     normalize_observations: bool = setting(SWITCH, "Standardise Box observations.", True)
     normalize_returns: bool = setting(SWITCH, "Learn in units of the typical return.", True)
+
+    @property
+    def own_network(self) -> bool:
+        return self.network not in (None, *_NETWORKS)
+
+
+def most_steps(observation_bytes: int) -> int:
+    """That a batch may hold."""
+    return min(MAX_BATCH_STEPS, _MAX_BATCH_BYTES // observation_bytes)
 
 
 PRESETS = {
@@ -222,6 +260,11 @@ def _refuse_nonsense(algorithm: Algorithm, given: Mapping[str, Any]) -> None:
         "clip_range": algorithm.objective != "clipped"
         and f"the {algorithm.objective} objective does not clip (ppo's does)",
         "batch_size": one_step,
+        "memory_size": algorithm.network != "gru" and "it is for the gru network",
+        "bptt_steps": (episodes and "whole episodes are differentiated through all their steps")
+        or (
+            algorithm.network != "gru" and not algorithm.own_network and "the network has no memory"
+        ),
     }
     for name, reason in reasons_against.items():
         if reason and name in given:

@@ -14,6 +14,10 @@ class DivergedError(UsageError):
     """The weights stopped being finite."""
 
 
+class WorkerError(RuntimeError):
+    """A worker process failed, died or hung."""
+
+
 class BadOutputError(UsageError):
     """An environment returned something that cannot be learned from."""
 

@@ -1,17 +1,17 @@
 """Scores a policy on the real environment."""
 
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
-from policygrad.envs.checked import CheckedEnv, episode_seeds
 from policygrad.envs.task import LONGEST_EPISODE, Task
 from policygrad.errors import UsageError
+from policygrad.hosting.board import Pool
+from policygrad.hosting.checked import episode_seeds
 from policygrad.policies.policy import Policy
-from policygrad.policies.spaces import describe_spaces
 
-_MOST_COPIES = 10
+_FEW_COPIES, _MANY_COPIES = 10, 100
 
 
 @dataclass(frozen=True)
@@ -37,43 +37,40 @@ def evaluate(
     seeds = episode_seeds(np.random.SeedSequence(seed), episodes, evaluation=True)
     rng = np.random.default_rng(seed) if sample else None
     most_steps = max(task.max_episode_steps or 0, LONGEST_EPISODE)
-    with ExitStack() as stack:
-        copies = task.make_copies(min(episodes, _MOST_COPIES))
-        envs = [CheckedEnv(stack.enter_context(env), copy) for copy, env in enumerate(copies)]
+    copies = task.source.copies or min(episodes, _MANY_COPIES if episodes > 5000 else _FEW_COPIES)
+    with closing(task.open(copies)) as pool:
+        pool.board.restarts[:] = False
         groups = [
-            _play(policy, envs, seeds[first : first + len(envs)], most_steps, rng)
-            for first in range(0, episodes, len(envs))
+            _play(policy, pool, seeds[first : first + copies], most_steps, rng)
+            for first in range(0, episodes, copies)
         ]
     returns = tuple(total for group in groups for total in group.returns)
     return Evaluation(returns, sum(group.unfinished for group in groups))
 
 
 def require_fit(policy: Policy, task: Task) -> None:
-    spaces = describe_spaces(task.observation_space, task.action_space)
-    if spaces != (policy.observation_space, policy.action_space):
+    ours, theirs = policy.spaces, task.spaces
+    if (ours.observations, ours.actions) != (theirs.observations, theirs.actions):
         raise UsageError(f"The spaces of {task.name} differ from those the policy was trained on.")
+    if ours.masks and not theirs.masks:
+        raise UsageError(f"The policy was trained with action masks, and {task.name} gives none.")
 
 
 def _play(
-    policy: Policy,
-    envs: list[CheckedEnv],
-    seeds: list[int],
-    most_steps: int,
-    rng: np.random.Generator | None,
+    policy: Policy, pool: Pool, seeds: list[int], most_steps: int, rng: np.random.Generator | None
 ) -> Evaluation:
     """One episode for each seed, side by side. Actions are greedy without `rng`."""
-    starts = np.stack(list(map(CheckedEnv.reset, envs, seeds)))
-    # A short last group is padded, so that it runs the same compiled program.
-    observations = np.resize(starts, (len(envs), *starts.shape[1:]))
-    returns, playing = [0.0] * len(seeds), list(range(len(seeds)))
+    board = pool.board
+    pool.reset(seeds)
+    board.playing[:] = np.arange(len(board.playing)) < len(seeds)
+    returns, memory = np.zeros(len(board.playing)), policy.blank_memory(len(board.playing))
     for _ in range(most_steps):
         noise_seed = rng.integers(2**32, dtype=np.uint32) if rng else None
-        actions = policy.actions(observations, noise_seed)
-        for copy in list(playing):
-            observations[copy], reward, *ended = envs[copy].step(actions[copy])
-            returns[copy] += reward
-            if any(ended):
-                playing.remove(copy)
-        if not playing:
+        actions, memory = policy.act(*board.view(board.current), memory, noise_seed)
+        board.post(actions)
+        pool.step()
+        returns[board.playing] += board.reward[board.playing]
+        board.playing &= ~(board.terminated | board.truncated)
+        if not board.playing.any():
             break
-    return Evaluation(tuple(returns), len(playing))
+    return Evaluation(tuple(returns[: len(seeds)].tolist()), int(board.playing.sum()))

@@ -7,7 +7,16 @@ from typing import Any
 
 from policygrad.algorithms import DEFAULT_STEPS, Algorithm, configure
 from policygrad.errors import UsageError
-from policygrad.settings import KEYWORDS, Kind, checked, declared, refuse_unknown, setting, whole
+from policygrad.settings import (
+    KEYWORDS,
+    POSITIVE,
+    Kind,
+    checked,
+    declared,
+    refuse_unknown,
+    setting,
+    whole,
+)
 
 EPISODE_COUNT = whole(1, 10**6)
 
@@ -23,6 +32,13 @@ class Job:
     env_kwargs: dict[str, Any] | None = setting(KEYWORDS, "Keyword arguments for the environment.")
     max_episode_steps: int | None = setting(whole(1, 10**9), "Sets the time limit.")
     eval_episodes: int = setting(EPISODE_COUNT, "Episodes in the final evaluation.", 30)
+    workers: int | None = setting(
+        whole(0, 1024),
+        "Processes that step a Gymnasium environment: 0 for this one. Without it, the fastest.",
+    )
+    worker_timeout: float = setting(
+        POSITIVE, "Seconds before a silent worker counts as stuck.", 60.0
+    )
 
 
 def plan(algorithm: Algorithm | str | None, settings: Mapping[str, Any]) -> tuple[Job, Algorithm]:

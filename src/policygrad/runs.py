@@ -13,13 +13,13 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from policygrad.algorithms import NETWORK, NETWORK_SETTINGS, PRESETS, Algorithm
 from policygrad.envs.task import EnvLike, Task, find_task
 from policygrad.errors import UsageError, writing
-from policygrad.policies.critics import ScaledCritic, critic_type
-from policygrad.policies.moments import Moments
-from policygrad.policies.networks import MLP
-from policygrad.policies.policy import Actor, Policy
-from policygrad.policies.spaces import BoxSpace, DiscreteSpace, Space
+from policygrad.policies.critics import ScaledCritic, make_critic
+from policygrad.policies.policy import Policy, make_policy
+from policygrad.settings import checked
+from policygrad.spaces import Spaces
 from policygrad.usercode import runs_code
 
 FORMAT = 1
@@ -53,9 +53,7 @@ def claim(folder: Path, policy: Policy, description: Mapping[str, Any]) -> Itera
     contents = {
         "format": FORMAT,
         **description,
-        "observation_space": dataclasses.asdict(policy.observation_space),
-        "action_space": dataclasses.asdict(policy.action_space),
-        "activation": policy.actor.network.activation,
+        "spaces": policy.spaces.to_dict(),
     }
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,15 +71,10 @@ def claim(folder: Path, policy: Policy, description: Mapping[str, Any]) -> Itera
 def save(
     folder: Path, policy: Policy, critic: ScaledCritic | None, metrics: Mapping[str, np.ndarray]
 ) -> None:
-    arrays = _layers(policy.actor.network)
-    if policy.actor.log_std is not None:
-        arrays["log_std"] = policy.actor.log_std
-    if policy.observation_moments is not None:
-        arrays |= {f"observation.{k}": v for k, v in vars(policy.observation_moments).items()}
     with writing(folder):
-        _write_arrays(folder / POLICY, arrays)
+        _write_arrays(folder / POLICY, policy)
         if critic is not None:
-            _write_arrays(folder / CRITIC, _layers(critic.critic.network) | {"scale": critic.scale})
+            _write_arrays(folder / CRITIC, critic)
         formats = ["%d" if column.dtype.kind == "i" else "%.7g" for column in metrics.values()]
         table = np.column_stack(list(metrics.values()))
         np.savetxt(folder / METRICS, table, formats, ",", header=",".join(metrics), comments="")
@@ -97,30 +90,41 @@ def describe(run: str | Path) -> dict[str, Any]:
     return description
 
 
-def load(run: str | Path) -> Policy:
-    """The policy in a run folder."""
-    description = describe(run)
+def load(run: str | Path, network: Any = None) -> Policy:
+    """The policy in a run folder. Where its network was your own code, name that again."""
     with _reading(run):
-        arrays = _read_arrays(Path(run) / POLICY)
-        moments = None
-        if "observation.mean" in arrays:
-            moments = Moments(*(arrays[f"observation.{k}"] for k in ("count", "mean", "variance")))
-        return Policy(
-            Actor(_network(arrays, description["activation"]), arrays.get("log_std")),
-            moments,
-            _space(description["observation_space"]),
-            _space(description["action_space"]),
-        )
+        spaces = Spaces.from_dict(describe(run)["spaces"])
+    policy: Policy = _filled(run, POLICY, make_policy(spaces, networks(run, network), _rng()))
+    return policy
 
 
-def load_critic(run: str | Path, policy: Policy) -> ScaledCritic | None:
-    description = describe(run)
-    if (kind := description.get("critic")) is None:
+def load_critic(run: str | Path, policy: Policy, algorithm: Algorithm) -> ScaledCritic | None:
+    if (kind := describe(run).get("critic")) is None:
         return None
+    blank = ScaledCritic(
+        make_critic(kind, policy, algorithm, _rng()), jax.device_put(np.float32(1))
+    )
+    critic: ScaledCritic = _filled(run, CRITIC, blank)
+    return critic
+
+
+def networks(run: str | Path, network: Any) -> Algorithm:
+    """An algorithm with the run's settings for its networks."""
     with _reading(run):
-        arrays = _read_arrays(Path(run) / CRITIC)
-        network = _network(arrays, description["activation"])
-        return ScaledCritic(critic_type(kind, policy)(network), arrays["scale"])
+        saved = checked(
+            Algorithm, {name: describe(run)["settings"][name] for name in NETWORK_SETTINGS}
+        )
+    algorithm = dataclasses.replace(PRESETS["ppo"], **saved)
+    if algorithm.own_network and network is None:
+        raise UsageError(
+            f"{run} has a network of your own code, which a run folder never runs. Name it again: "
+            f"--network {algorithm.network}, or network= in Python."
+        )
+    if algorithm.own_network:
+        return dataclasses.replace(algorithm, network=NETWORK.check("network", network))
+    if network not in (None, algorithm.network):
+        raise UsageError(f"{run} has a built-in network, and brings it along. Leave network out.")
+    return algorithm
 
 
 def load_task(run: str | Path, env: EnvLike | None, given: Mapping[str, Any]) -> Task:
@@ -135,30 +139,27 @@ def load_task(run: str | Path, env: EnvLike | None, given: Mapping[str, Any]) ->
     return find_task(env or saved["env"], settings["env_kwargs"], settings["max_episode_steps"])
 
 
-def _layers(network: MLP) -> dict[str, jax.Array]:
-    weights = {f"weight.{i}": weight for i, weight in enumerate(network.weights)}
-    return weights | {f"bias.{i}": bias for i, bias in enumerate(network.biases)}
+def _named(tree: Any) -> dict[str, Any]:
+    paths = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in paths}
 
 
-def _network(arrays: Mapping[str, jax.Array], activation: str) -> MLP:
-    layers = range(sum(name.startswith("weight.") for name in arrays))
-    weights, biases = ([arrays[f"{kind}.{i}"] for i in layers] for kind in ("weight", "bias"))
-    return MLP(weights, biases, activation)
+def _write_arrays(path: Path, tree: Any) -> None:
+    path.write_bytes(safetensors.numpy.save(jax.device_get(_named(tree))))
 
 
-def _write_arrays(path: Path, arrays: Mapping[str, jax.Array]) -> None:
-    path.write_bytes(safetensors.numpy.save(jax.device_get(arrays)))
+def _filled(run: str | Path, file: str, blank: Any) -> Any:
+    """The blank network, with the file's arrays in place of its own."""
+    with _reading(run):
+        arrays, wanted = safetensors.numpy.load((Path(run) / file).read_bytes()), _named(blank)
+    if jax.tree.map(np.shape, arrays) != jax.tree.map(np.shape, wanted):
+        raise UsageError(f"The weights in {Path(run) / file} do not fit the network's shapes.")
+    leaves = [arrays[name] for name in wanted]
+    return jax.tree.unflatten(jax.tree.structure(blank), jax.device_put(leaves))
 
 
-def _read_arrays(path: Path) -> dict[str, jax.Array]:
-    return dict(jax.device_put(safetensors.numpy.load(path.read_bytes())))
-
-
-def _space(fields: dict[str, Any]) -> Space:
-    if "start" in fields:
-        return DiscreteSpace(**fields)
-    shape, low, high = (tuple(fields[name]) for name in ("shape", "low", "high"))
-    return BoxSpace(shape, fields["dtype"], low, high)
+def _rng() -> np.random.Generator:
+    return np.random.default_rng(0)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from policygrad.algorithms import Algorithm, find_estimator
+from policygrad.algorithms import NETWORK_SETTINGS, Algorithm, find_estimator
 from policygrad.errors import UsageError
 from policygrad.estimators import LADDER, Estimator
 from policygrad.jobs import Job
@@ -18,9 +18,8 @@ EXACT_RUNGS = {
 }
 """Each is the named rung, given the true baseline or critic."""
 
-JOB_SETTINGS = ("seed", "env_kwargs", "max_episode_steps")
+JOB_SETTINGS = ("seed", "env_kwargs", "max_episode_steps", "workers", "worker_timeout")
 ESTIMATOR_SETTINGS = ("gae_lambda", "td_steps", "discount_steps")
-POLICY_SETTINGS = ("net_arch", "activation", "log_std_init", "normalize_observations")
 
 
 def _read_list(value: Any) -> tuple[Any, ...]:
@@ -50,7 +49,7 @@ class Survey:
 
 def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, cleaned. Those that training has too are declared there."""
-    borrowed = {Job: JOB_SETTINGS, Algorithm: ESTIMATOR_SETTINGS + POLICY_SETTINGS}
+    borrowed = {Job: JOB_SETTINGS, Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS}
     holders = borrowed | {Survey: tuple(Survey.__dataclass_fields__)}
     refuse_unknown(settings, [name for names in holders.values() for name in names], "measure")
     given: dict[str, Any] = {}

@@ -8,7 +8,7 @@ import click
 from policygrad.cli.evaluate import evaluate
 from policygrad.cli.measure import measure
 from policygrad.cli.train import train
-from policygrad.errors import UsageError
+from policygrad.errors import UsageError, WorkerError
 
 
 @click.group(
@@ -28,5 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         message = error.format_message() if isinstance(error, click.ClickException) else str(error)
         click.echo(f"Error: {' '.join(message.split())}", err=True)
         sys.exit(2)
+    except WorkerError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(1)
     except click.Abort:
         sys.exit(130)

@@ -15,6 +15,7 @@ from policygrad.settings import checked
     params=[
         click.Argument(["run"]),
         click.Option(["--env"], metavar="ENV", help="Needed where it is your code. [the run's]"),
+        click.Option(["--network"], metavar="FILE.py:NAME", help="Needed where it is your code."),
         click.Option(
             ["--episodes"],
             metavar="N",
@@ -22,12 +23,18 @@ from policygrad.settings import checked
             help=f"Episodes to play. [{Job.eval_episodes}]",
         ),
         click.Option(["--sample"], is_flag=True, help="Sample actions; do not take the likeliest."),
-        *flags(Job, {}, ["seed", "env_kwargs", "max_episode_steps"]),
+        *flags(Job, {}, ["seed", "env_kwargs", "max_episode_steps", "workers", "worker_timeout"]),
         JSON,
     ],
 )
 def evaluate(
-    run: str, env: str | None, episodes: str, sample: bool, as_json: bool, **settings: Any
+    run: str,
+    env: str | None,
+    network: str | None,
+    episodes: str,
+    sample: bool,
+    as_json: bool,
+    **settings: Any,
 ) -> None:
     """Score a saved policy. Settings that are left out are the run's."""
     count = EPISODE_COUNT.check("episodes", episodes)
@@ -35,8 +42,9 @@ def evaluate(
     with running():
         from policygrad import evaluation, runs
 
-        policy, task = runs.load(run), runs.load_task(run, env, given)
+        policy, task = runs.load(run, network), runs.load_task(run, env, given)
         seed = given.get("seed", runs.describe(run)["seed"])
+        task = task.staffed(given.get("workers", 0), Job(**given).worker_timeout, 0)
         scores = evaluation.evaluate(policy, task, count, seed, sample=sample)
     result = {"episodes": count, "return_mean": scores.mean, "return_std": scores.std}
     show(as_json, result, f"Return {score_line(scores, 'sampled' if sample else 'greedy')}")

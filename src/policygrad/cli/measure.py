@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from policygrad.algorithms import Algorithm
+from policygrad.algorithms import NETWORK_SETTINGS, Algorithm
 from policygrad.cli.common import running, show
 from policygrad.cli.options import JSON, flags
 from policygrad.errors import UsageError
@@ -15,7 +15,6 @@ from policygrad.surveys import (
     ESTIMATOR_SETTINGS,
     EXACT_RUNGS,
     JOB_SETTINGS,
-    POLICY_SETTINGS,
     Survey,
     check_settings,
 )
@@ -31,7 +30,7 @@ _OWN: dict[str, dict[str, Any]] = {"measure": {}}
         click.Option(["--report"], metavar="FILE.html", help="Write a page with plots."),
         JSON,
         *flags(Job, _OWN, JOB_SETTINGS),
-        *flags(Algorithm, _OWN, POLICY_SETTINGS),
+        *flags(Algorithm, _OWN, NETWORK_SETTINGS),
     ],
     epilog=f"Estimators: {', '.join(LADDER)}.\n\n"
     f"With a transition table, also: {', '.join(EXACT_RUNGS)}.",

@@ -85,6 +85,13 @@ def _summary(run: "Run") -> str:
     evaluate = ["policygrad", "eval", str(run.path), "--episodes", "100"]
     if runs_code(run.env):
         evaluate += ["--env", run.env]
+    load = repr(str(run.path))
+    if run.algorithm.own_network:
+        evaluate += ["--network", run.algorithm.network]
+        load += f", network={run.algorithm.network!r}"
+    remembers = run.policy.actor.network.memory_size
+    arguments = "obs" + ", state" * bool(remembers)
+    arguments += ", action_masks=mask" * (run.policy.spaces.masks in ("info", "method"))
     where = "compiled" if run.compiled else "stepped in Python"
     return f"""
 Trained {run.algorithm.name} with {run.algorithm.estimator.name} on {run.env} ({where})
@@ -96,6 +103,6 @@ Trained {run.algorithm.name} with {run.algorithm.estimator.name} on {run.env} ({
 Score it on more episodes:
   {shlex.join(evaluate)}
 Use it from Python:
-  action, _ = policygrad.load({str(run.path)!r}).predict(obs)
+  action, {"state" if remembers else "_"} = policygrad.load({load}).predict({arguments})
 Train for longer, or with another estimator:
   policygrad train --help"""

@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from policygrad.algorithms import MAX_BATCH_STEPS, Algorithm
+from policygrad.algorithms import Algorithm, most_steps
 from policygrad.collect.experience import AnyLearner, Experience, Learner
 from policygrad.collect.rollouts import Copies, Rollouts
 from policygrad.envs.task import Task
 from policygrad.errors import BadOutputError, UsageError
 from policygrad.policies.policy import Policy
 from policygrad.programs import program
+from policygrad.spaces.actions import NOTHING_ALLOWED, Actions
 
 _MOST_UPDATES_A_CALL = 512
-_CHECKED_FIELDS = ("observation", "reward", "next_observation")
+_CHECKED_FIELDS = ("observation", "mask", "reward", "next_observation")
 
 
 class Fault(NamedTuple):
@@ -39,18 +40,27 @@ class CompiledCollector:
     def __init__(self, task: Task, algorithm: Algorithm, seed: np.random.SeedSequence) -> None:
         env, limit, episodes = task.compiled, task.max_episode_steps, algorithm.episodes
         assert env is not None
-        if episodes and (limit is None or episodes * limit > MAX_BATCH_STEPS):
+        most = most_steps(task.spaces.observations.nbytes)
+        if episodes and (limit is None or episodes * limit > most):
             raise UsageError(
                 f"A batch of {episodes} whole episodes needs a time limit of at most "
-                f"{MAX_BATCH_STEPS // episodes:,} steps. Set max_episode_steps."
+                f"{most // episodes:,} steps. Set max_episode_steps."
             )
         self._rollouts = Rollouts(
-            env.reset, env.step, env.observe, limit, algorithm.n_envs, algorithm.n_steps, episodes
+            env.reset,
+            env.step,
+            env.observe,
+            getattr(env, "action_mask", None),
+            limit,
+            algorithm.n_envs,
+            algorithm.n_steps,
+            episodes,
         )
-        self._position = _start(self._rollouts, seed.generate_state(1)[0])
+        self._seed = seed.generate_state(1)[0]
+        self._position: Position | None = None
 
     def collect(self, policy: Policy) -> Experience:
-        self._position, experience = _collect_once(self._rollouts, self._position, policy)
+        self._position, experience = _collect_once(self._rollouts, self._place(policy), policy)
         self._raise_fault()
         return experience
 
@@ -59,7 +69,7 @@ class CompiledCollector:
 
     def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
         self._position, learner, metrics, updates = _advance(
-            self._rollouts, self._position, learner, np.int32(until)
+            self._rollouts, self._place(learner.policy), learner, np.int32(until)
         )
         self._raise_fault()
         return learner, np.asarray(metrics)[: int(updates)].copy()
@@ -67,17 +77,22 @@ class CompiledCollector:
     def close(self) -> None:
         pass
 
+    def _place(self, policy: Policy) -> Position:
+        return self._position or _start(self._rollouts, policy, self._seed)
+
     def _raise_fault(self) -> None:
+        assert self._position is not None
         value, field, copy, step = jax.device_get(self._position.fault)
         if not np.isfinite(value):
             name = _CHECKED_FIELDS[field].removeprefix("next_")
-            raise BadOutputError(int(copy), int(step), f"{value} in its {name}")
+            problem = (f"{value} in its {name}",) if name != "mask" else NOTHING_ALLOWED
+            raise BadOutputError(int(copy), int(step), *problem)
 
 
 @program
-def _start(rollouts: Rollouts, seed: np.uint32) -> Position:
+def _start(rollouts: Rollouts, policy: Policy, seed: np.uint32) -> Position:
     key, zero = jax.random.key(seed), jnp.zeros((), jnp.int32)
-    copies = rollouts.start(jax.random.fold_in(key, 2**31))
+    copies = rollouts.start(policy, jax.random.fold_in(key, 2**31))
     fault = Fault(jnp.zeros((), jnp.float32), zero, zero, zero)
     return Position(copies, key, jnp.zeros(rollouts.n_envs, jnp.int32), fault)
 
@@ -86,7 +101,7 @@ def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Po
     key, batch_key = jax.random.split(position.key)
     copies, stream = rollouts.stream(position.copies, policy, batch_key)
     steps_taken = position.steps_taken + jnp.sum(stream.valid, axis=0, dtype=jnp.int32)
-    fault = _first_fault(stream, position.steps_taken)
+    fault = _first_fault(stream, policy.spaces.actions, position.steps_taken)
     return Position(copies, key, steps_taken, fault), rollouts.batch(stream)
 
 
@@ -110,13 +125,19 @@ def _advance(rollouts: Rollouts, position: Position, learner: Learner, until: np
     return jax.lax.while_loop(unfinished, iterate, (position, learner, metrics, 0))
 
 
-def _first_fault(stream: Experience, steps_taken: Array) -> Fault:
-    def non_finite_part(field: Array) -> Array:
-        entries = field.reshape(*stream.valid.shape, -1).astype(jnp.float32)
-        return jnp.sum(jnp.where(jnp.isfinite(entries), 0.0, entries), axis=-1)
+def _first_fault(stream: Experience, actions: Actions, steps_taken: Array) -> Fault:
+    def non_finite_part(field: Any) -> Array:
+        total = jnp.zeros(stream.valid.shape, jnp.float32)
+        for leaf in jax.tree.leaves(field):
+            if leaf.size and jnp.issubdtype(leaf.dtype, jnp.floating):
+                entries = leaf.reshape(*stream.valid.shape, -1).astype(jnp.float32)
+                total += jnp.sum(jnp.where(jnp.isfinite(entries), 0.0, entries), axis=-1)
+        return total
 
+    if stream.mask is not None:
+        stream = stream._replace(mask=jnp.where(actions.blocked(stream.mask), jnp.nan, 0.0))
     values = jnp.stack([non_finite_part(getattr(stream, name)) for name in _CHECKED_FIELDS], -1)
     values = jnp.where(stream.valid[..., None], values, 0.0)
     first = jnp.argmax(values != 0).astype(jnp.int32)
     row, copy, field = jnp.unravel_index(first, values.shape)
-    return Fault(values[row, copy, field], field, copy, steps_taken[copy] + row + (field > 0))
+    return Fault(values[row, copy, field], field, copy, steps_taken[copy] + row + (field > 1))

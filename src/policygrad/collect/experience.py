@@ -1,5 +1,7 @@
 """The record of experience, and what else both collectors share."""
 
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import jax
@@ -17,8 +19,9 @@ class Experience(NamedTuple):
     """NumPy or JAX arrays of shape [T, N, ...]. A column is a copy, or a whole episode."""
 
     observation: Array
+    """One array, or a tuple with one for each leaf of the space."""
     action: Array
-    """As sampled: before clipping, bounds and offsets."""
+    """As sampled: a vector, before clipping, bounds and offsets."""
     log_prob: Array
     reward: Array
     terminated: Array
@@ -28,13 +31,32 @@ class Experience(NamedTuple):
     step: Array
     """Steps since the episode began."""
     valid: Array
+    mask: Array = None
+    next_mask: Array = None
+    memory: Array = None
+    """The policy's, before the step."""
+    next_memory: Array = None
+    """After the step, and not cleared by an ending."""
+
+    @property
+    def seen(self) -> tuple[Array, Array, Array]:
+        """The arguments of `Policy.inputs`."""
+        return self.observation, self.mask, self.memory
+
+    @property
+    def seen_next(self) -> tuple[Array, Array, Array]:
+        return self.next_observation, self.next_mask, self.next_memory
+
+    def map(self, function: Callable[[Array], Array]) -> "Experience":
+        mapped: Experience = jax.tree.map(function, self)
+        return mapped
 
     @property
     def ended(self) -> Array:
         return self.terminated | self.truncated
 
     def flat(self) -> "Experience":
-        return Experience(*(field.reshape(-1, *field.shape[2:]) for field in self))
+        return self.map(lambda field: field.reshape(math.prod(field.shape[:2]), *field.shape[2:]))
 
 
 class Learner(Protocol):
@@ -84,11 +106,11 @@ def by_episode(stream: Experience, episodes: int, rows: int) -> Experience:
     row = xp.arange(rows)[:, None]
     wanted = first[None] + row * copies
     index = xp.minimum(wanted, started.size - 1)
-    # Once a column runs on into its copy's next episode, `step` stays behind the row number.
+    # Once a column runs on past its episode's end, `step` stays behind the row number.
     valid = (index == wanted) & flat.valid[index] & (flat.step[index] == row)
 
     def gather(field: Any) -> Any:
         mask = valid.reshape(rows, episodes, *[1] * (field.ndim - 1))
         return xp.where(mask, field[index], xp.zeros((), dtype=field.dtype))
 
-    return Experience(*map(gather, flat))
+    return flat.map(gather)

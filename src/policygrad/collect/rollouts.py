@@ -11,7 +11,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from policygrad.collect.experience import SEGMENT, Experience, by_episode, segment_keys
+from policygrad.envs.protocol import view_of
 from policygrad.errors import UsageError
+from policygrad.policies.distributions import draw_noise
 from policygrad.policies.policy import Policy
 
 
@@ -19,6 +21,7 @@ class Copies(NamedTuple):
     state: Any
     step: Array
     """Steps since each copy's episode began."""
+    memory: Array | None
 
 
 class Rollouts(eqx.Module):
@@ -27,54 +30,64 @@ class Rollouts(eqx.Module):
     reset: Callable[..., Any] = eqx.field(static=True)
     step: Callable[..., Any] = eqx.field(static=True)
     observe: Callable[..., Any] = eqx.field(static=True)
+    action_mask: Callable[..., Any] | None = eqx.field(static=True)
     limit: int | None = eqx.field(static=True)
     n_envs: int = eqx.field(static=True)
     n_steps: int = eqx.field(static=True)
     episodes: int | None = eqx.field(static=True)
 
-    def start(self, key: Array) -> Copies:
+    def start(self, policy: Policy, key: Array) -> Copies:
         state = jax.vmap(self.reset)(jax.random.split(key, self.n_envs))
-        return Copies(state, jnp.zeros(self.n_envs, jnp.int32))
+        return Copies(
+            state,
+            jnp.zeros(self.n_envs, jnp.int32),
+            jax.tree.map(jnp.asarray, policy.blank_memory(self.n_envs)),
+        )
 
     def scan(
         self, copies: Copies, policy: Policy, keys: Array, rows: int
     ) -> tuple[Copies, Experience]:
         """Step every copy `rows` times, resetting those that end."""
-        shape = (rows, self.n_envs)
+        shape, actions = (rows, self.n_envs), policy.spaces.actions
+        view = jax.vmap(partial(view_of, policy.spaces, self.observe, self.action_mask))
         # Random draws cost far less in bulk than inside the loop.
-        noise = policy.action_space.noise(keys[0], shape)
+        noise = draw_noise(actions, keys[0], shape)
         fresh_states = jax.vmap(jax.vmap(self.reset))(jax.random.split(keys[1], shape))
         step_keys = jax.random.split(keys[2], shape)
 
         def one_step(copies: Copies, draws: tuple[Any, ...]) -> tuple[Copies, tuple[Any, ...]]:
             noise, fresh_state, step_key = draws
-            distribution = policy(jax.vmap(self.observe)(copies.state))
+            inputs = policy.inputs(*view(copies.state), copies.memory)
+            distribution, memory = policy.actor.step(inputs)
             action = distribution.sample(noise)
             state, reward, terminated = jax.vmap(self._checked_step)(
-                copies.state, policy.action_space.action(action), step_key
+                copies.state, actions.join(actions.from_samples(action)), step_key
             )
             ended = terminated | self._out_of_time(copies.step)
-            after = jax.tree.map(
-                partial(_select, ended),
-                Copies(fresh_state, jnp.zeros_like(copies.step)),
-                Copies(state, copies.step + 1),
-            )
-            return after, (copies, distribution, action, reward, terminated, state)
+            going_on = Copies(state, copies.step + 1, memory)
+            fresh = jax.tree.map(jnp.zeros_like, going_on)._replace(state=fresh_state)
+            after = jax.tree.map(partial(_select, ended), fresh, going_on)
+            return after, (copies, distribution, action, reward, terminated, state, memory)
 
-        copies, (before, distribution, action, reward, terminated, state) = jax.lax.scan(
+        copies, (before, distribution, action, reward, terminated, state, memory) = jax.lax.scan(
             one_step, copies, (noise, fresh_states, step_keys)
         )
-        observe = jax.vmap(jax.vmap(self.observe))
+        observation, mask = jax.vmap(view)(before.state)
+        next_observation, next_mask = jax.vmap(view)(state)
         return copies, Experience(
-            observation=observe(before.state),
+            observation=observation,
             action=action,
             log_prob=distribution.log_prob(action),
             reward=reward,
             terminated=terminated,
             truncated=self._out_of_time(before.step),
-            next_observation=observe(state),
+            next_observation=next_observation,
             step=before.step,
             valid=jnp.ones(shape, bool),
+            mask=mask,
+            next_mask=next_mask,
+            memory=before.memory,
+            next_memory=memory,
         )
 
     def stream(self, copies: Copies, policy: Policy, key: Array) -> tuple[Copies, Experience]:
@@ -82,7 +95,7 @@ class Rollouts(eqx.Module):
         if self.episodes is None:
             return self.scan(copies, policy, segment_keys(key, 0), self.n_steps)
         stream = self._whole_episodes(copies, policy, key)
-        return self.start(jax.random.fold_in(key, 2**31)), stream
+        return self.start(policy, jax.random.fold_in(key, 2**31)), stream
 
     def batch(self, stream: Experience) -> Experience:
         if self.episodes is None or self.limit is None:
@@ -123,7 +136,7 @@ class Rollouts(eqx.Module):
         stream: Experience = jax.lax.while_loop(lambda at: at[0] < episodes, extend, start)[-1]
         return stream
 
-    def _checked_step(self, state: Any, action: Array, key: Array) -> tuple[Any, Array, Array]:
+    def _checked_step(self, state: Any, action: Any, key: Array) -> tuple[Any, Array, Array]:
         result = self.step(state, action, key)
         if len(result) != 3 or any(part is None or jnp.size(part) != 1 for part in result[1:]):
             raise UsageError(

@@ -1,5 +1,6 @@
 """Environments whose every outcome is listed, and the ones of that kind in Gymnasium."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from policygrad.envs.protocol import CompiledEnv
+from policygrad.spaces import MASK_KEY, MaskSource
 
 _HARMLESS_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 _CHECKED_STEPS = 2000
@@ -35,6 +37,7 @@ class TableEnv(CompiledEnv):
         self.initial, self.outcomes, self.horizon = initial, outcomes, horizon
         self.observation_space, self.action_space = map(Discrete, outcomes.chance.shape[:2])
         self.max_episode_steps = horizon
+        self.masks: NDArray[np.bool_] | None = None
 
     def reset(self, key: Array) -> tuple[Array, Array]:
         return _draw(key, jnp.asarray(self.initial)), jnp.zeros((), jnp.int32)
@@ -53,9 +56,19 @@ class TableEnv(CompiledEnv):
     def observe(self, state: tuple[Array, Array]) -> Array:
         return state[0]
 
+    @property
+    def action_mask(self) -> Callable[[tuple[Array, Array]], Array] | None:
+        return None if self.masks is None else self._mask
 
-def table_of(env: gym.Env[Any, Any]) -> TableEnv | None:
-    """The table in `P` and `initial_state_distrib`, if it is all that the environment does."""
+    def _mask(self, state: tuple[Array, Array]) -> Array:
+        return jnp.asarray(self.masks)[state[0]]
+
+
+def table_of(env: gym.Env[Any, Any], masks: MaskSource | None = None) -> TableEnv | None:
+    """The table in `P` and `initial_state_distrib`, if it is all that the environment does.
+
+    Where it has masks, they must come from `action_mask(state)`, as Taxi's do.
+    """
     layer = env
     while type(layer) in _HARMLESS_WRAPPERS and isinstance(layer, gym.Wrapper):
         layer = layer.env
@@ -76,6 +89,10 @@ def table_of(env: gym.Env[Any, Any]) -> TableEnv | None:
     chance, successor, reward, terminates = padded.T.swapaxes(1, 2).reshape(4, states.n, -1, width)
     outcomes = Outcomes(chance, successor.astype(np.intp), reward, terminates != 0)
     table = TableEnv(np.asarray(initial, np.float64), outcomes, None)
+    if masks:
+        if masks != "info" or not hasattr(layer, "action_mask"):
+            return None
+        table.masks = np.array([layer.action_mask(state) for state in range(states.n)]) != 0
     return table if _follows(env, table) else None
 
 
@@ -84,11 +101,13 @@ def _follows(env: gym.Env[Any, Any], table: TableEnv) -> bool:
     rng, ended = np.random.default_rng(0), True
     for action in rng.integers(table.outcomes.chance.shape[1], size=_CHECKED_STEPS).tolist():
         if ended:
-            state, _ = env.reset(seed=int(rng.integers(2**31)))
+            state, info = env.reset(seed=int(rng.integers(2**31)))
             if not table.initial[state]:
                 return False
+        if table.masks is not None and not np.array_equal(table.masks[state], info[MASK_KEY] != 0):
+            return False
         chance, *listed = (field[state, action] for field in table.outcomes)
-        state, reward, terminated, truncated, _ = env.step(action)
+        state, reward, terminated, truncated, info = env.step(action)
         matches = np.transpose(listed) == np.array([state, reward, terminated], np.float64)
         if not matches.all(axis=1) @ chance:
             return False

@@ -1,9 +1,12 @@
 """Turns whatever names an environment into the ways of running it."""
 
 import copy
+import dataclasses
 import inspect
 import re
+import weakref
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,17 +14,24 @@ from typing import Any, TypeAlias
 
 import gymnasium as gym
 import jax
-from gymnasium.wrappers import TimeLimit
+from gymnasium.vector import VectorEnv
 
 from policygrad import usercode
 from policygrad.envs.classic_control import twin_of
 from policygrad.envs.mdp import read_mdp
-from policygrad.envs.protocol import AsGymnasium, CompiledEnv
-from policygrad.envs.registry import find_spec, make_registered
+from policygrad.envs.protocol import AsGymnasium, CompiledEnv, view_of
+from policygrad.envs.tables import table_of
 from policygrad.errors import UsageError
+from policygrad.hosting import sources
+from policygrad.hosting.board import Pool
+from policygrad.hosting.checked import Env
+from policygrad.hosting.registry import make_registered
+from policygrad.hosting.sources import Factory, Source, Staffing, limited
+from policygrad.spaces import Spaces, describe_spaces
+from policygrad.spaces.layout import MisfitError
 
-Env: TypeAlias = gym.Env[Any, Any]
-EnvLike: TypeAlias = str | Path | CompiledEnv | Callable[..., Env | CompiledEnv]
+Made: TypeAlias = Env | VectorEnv[Any, Any, Any] | CompiledEnv
+EnvLike: TypeAlias = str | Path | Made | Callable[..., Made]
 
 LONGEST_EPISODE = 30_000
 """Where an environment has no time limit, an episode this long is taken never to end."""
@@ -30,26 +40,26 @@ LONGEST_EPISODE = 30_000
 @dataclass(frozen=True)
 class Task:
     name: str
-    observation_space: gym.Space[Any]
-    action_space: gym.Space[Any]
+    spaces: Spaces
     max_episode_steps: int | None
-    make: Callable[[], Env]
-    """Makes one copy of the real environment, time limit included."""
-    compiled: CompiledEnv | None
+    source: Source
+    """Of the real environment, time limit included."""
+    compiled: CompiledEnv | None = None
+    staffing: Staffing = dataclasses.field(default_factory=Staffing)
 
-    def make_copies(self, count: int) -> list[Env]:
-        copies = [self.make() for _ in range(count)]
-        if len({id(env.unwrapped) for env in copies}) < count:
-            raise UsageError(
-                f"{self.name} returns the same environment each time. It must make a new one."
-            )
-        return copies
+    def open(self, copies: int) -> Pool:
+        return self.source.open(self.spaces, copies, self.staffing)
+
+    def staffed(self, workers: int | None, timeout: float, steps: int) -> "Task":
+        """A compiled environment needs no workers, and results must not depend on their number."""
+        staffing = Staffing(0 if self.compiled else workers, timeout, steps)
+        return dataclasses.replace(self, staffing=staffing)
 
 
 def find_task(
     env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, max_episode_steps: int | None = None
 ) -> Task:
-    kwargs = dict(env_kwargs or {})
+    kwargs, limit = dict(env_kwargs or {}), max_episode_steps
     name = str(env) if isinstance(env, str | Path) else getattr(env, "__name__", type(env).__name__)
     if isinstance(env, str | Path):
         if usercode.names_mdp(name):
@@ -57,32 +67,38 @@ def find_task(
         elif usercode.names_code(name):
             env = usercode.load(name)
         else:
-            make = partial(make_registered, name, find_spec(name), kwargs, max_episode_steps)
-            sample = make()
-            return _gymnasium_task(name, make, sample, twin_of(sample))
+            make = partial(make_registered, name, kwargs, limit)
+            with closing(make()) as sample:
+                task = _gymnasium_task(name, Factory(make), sample)
+                return dataclasses.replace(
+                    task, compiled=twin_of(sample) or _own_table(sample, task)
+                )
 
-    if callable(env):
-        factory = _bound(name, env, kwargs)
-        made = factory()
-    elif kwargs:
+    is_factory = callable(env) and not isinstance(env, gym.Env | VectorEnv)
+    if kwargs and not is_factory:
         raise UsageError(f"{name} is already made, so it takes no env_kwargs.")
-    elif isinstance(env, gym.Env):
-        raise UsageError(
-            "Training needs several copies of the environment. "
-            "Pass its id, or a function that makes one, such as `lambda: MyEnv()`."
-        )
-    else:
-        made = env
+    factory = _bound(name, env, kwargs) if is_factory else None
+    made = factory() if factory else env
 
+    if isinstance(made, VectorEnv):
+        if limit:
+            raise UsageError("Set a vector environment's time limit where its copies are made.")
+        source, spaces, limit = sources.from_vector(made)
+        if factory:  # it lives as long as the run that may measure or evaluate on it
+            weakref.finalize(source, made.close)
+        return Task(name, spaces, limit, source)
     if isinstance(made, CompiledEnv):
-        return _compiled_task(name, made, max_episode_steps)
+        return _compiled_task(name, made, limit)
     if not isinstance(made, gym.Env):
         raise UsageError(
-            f"{name} gives a {type(made).__name__}. It must give a gymnasium.Env, or an object "
-            "with CompiledEnv's reset, step, observe, spaces and max_episode_steps."
+            f"{name} gives a {type(made).__name__}. It must give a gymnasium.Env, a VectorEnv, or "
+            "an object with CompiledEnv's reset, step, observe, spaces and max_episode_steps."
         )
-    sample = _limited(made, max_episode_steps)
-    return _gymnasium_task(name, lambda: _limited(factory(), max_episode_steps), sample, None)
+    sample = limited(lambda: made, limit)
+    if factory is None:
+        return _gymnasium_task(name, sources.from_instance(made, limit), sample)
+    with closing(sample):
+        return _gymnasium_task(name, Factory(partial(limited, factory, limit)), sample)
 
 
 def short_name(env: str) -> str:
@@ -90,7 +106,7 @@ def short_name(env: str) -> str:
     return re.sub(r"[^\w.-]+", "-", re.sub(r"\.(json|py)\b", "", Path(env).name))
 
 
-def _bound(name: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
+def _bound(name: str, factory: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:
     try:
         inspect.signature(factory).bind(**kwargs)
     except TypeError as error:
@@ -98,40 +114,27 @@ def _bound(name: str, factory: Callable[..., Any], kwargs: dict[str, Any]) -> Ca
     return partial(factory, **kwargs)
 
 
-def _limited(env: Env, max_episode_steps: int | None) -> Env:
-    return TimeLimit(env, max_episode_steps) if max_episode_steps else env
+def _gymnasium_task(name: str, source: Source, sample: Env) -> Task:
+    return Task(name, sources.read_spaces(sample), sources.time_limit(sample), source)
 
 
-def _gymnasium_task(
-    name: str, make: Callable[[], Env], sample: Env, twin: CompiledEnv | None
-) -> Task:
-    sample.close()
-    limits, layer = [], sample
-    while isinstance(layer, gym.Wrapper):
-        if isinstance(layer, TimeLimit):
-            limits.append(layer._max_episode_steps)  # `spec` is None unless made from an id
-        layer = layer.env
-    limit = min(limits, default=None)
-    return Task(name, sample.observation_space, sample.action_space, limit, make, twin)
+def _own_table(env: Env, task: Task) -> CompiledEnv | None:
+    """Gymnasium's own tables are known to be complete, so they can stand in for it."""
+    if not type(env.unwrapped).__module__.startswith("gymnasium.envs.toy_text."):
+        return None
+    return table_of(env, task.spaces.masks) if task.max_episode_steps else None
 
 
 def _compiled_task(name: str, env: CompiledEnv, max_episode_steps: int | None) -> Task:
     # Programs are cached by the object's identity, and its owner may change it between runs.
     env = copy.copy(env)
-    shape = getattr(
-        jax.eval_shape(lambda: env.observe(env.reset(jax.random.key(0)))), "shape", None
-    )
-    if env.observation_space.shape not in (shape, None):
-        raise UsageError(
-            f"{name}'s observe returns shape {shape}, but its observation_space has shape "
-            f"{env.observation_space.shape}. Make them agree."
-        )
+    masks = getattr(env, "action_mask", None)
+    spaces = describe_spaces(env.observation_space, env.action_space, masks and "method")
+    try:
+        jax.eval_shape(lambda: view_of(spaces, env.observe, masks, env.reset(jax.random.key(0))))
+    except MisfitError as misfit:
+        raise UsageError("{} returns {}. {}".format(name, *misfit.args)) from None
     limit = max_episode_steps or env.max_episode_steps
     return Task(
-        name,
-        env.observation_space,
-        env.action_space,
-        limit,
-        lambda: _limited(AsGymnasium(env), limit),
-        env,
+        name, spaces, limit, Factory(partial(limited, partial(AsGymnasium, env), limit)), env
     )

@@ -1,7 +1,8 @@
 """The critics that measured estimators read: a run's, a table, or a fit on separate episodes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +13,18 @@ from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
 from policygrad.estimators import reward_to_go
 from policygrad.estimators.estimator import CriticKind
-from policygrad.measuring.episodes import Episodes, padded
+from policygrad.measuring.episodes import Episodes, padded, rows_at_once
 from policygrad.policies.critics import Critic, ScaledCritic, make_critic
 from policygrad.policies.policy import Policy
 from policygrad.programs import program
 from policygrad.stats.tally import Floats
 from policygrad.training.descent import Descent, descend, start_optimizer
 from policygrad.training.estimate import Values, critic_values
-from policygrad.training.losses import Samples, critic_loss
+from policygrad.training.losses import critic_loss
 from policygrad.training.rows import Rows
+from policygrad.training.samples import Samples
 
-FIT_STEPS = 2**15
 _EPOCHS, _MINIBATCH, _FIRST_RATE = 6, 256, 3e-3
-_BLOCK = 8192
 
 
 class Valuer(NamedTuple):
@@ -41,7 +41,7 @@ def from_tables(v: Floats, q: Floats | None, origin: str) -> Valuer:
         now, later = (
             (v[state], v[successor]) if q is None else (v[time, state], v[time + 1, successor])
         )
-        q_values = None if q is None else q[time, state, steps.action]
+        q_values = None if q is None else q[time, state, steps.action[:, 0].astype(int)]
         return Values(now, np.where(steps.terminated, 0.0, later), q_values)
 
     return Valuer(values, origin)
@@ -51,9 +51,9 @@ def from_network(
     critic: ScaledCritic, policy: Policy, origin: str, rng: np.random.Generator
 ) -> Valuer:
     def values(steps: Experience) -> Values:
-        count, blocks = len(steps.step), []
-        for first in range(0, count, _BLOCK):
-            block = padded(Experience(*(field[first : first + _BLOCK] for field in steps)), _BLOCK)
+        count, size, blocks = len(steps.step), rows_at_once(policy) // 4, []
+        for first in range(0, count, size):
+            block = padded(steps.map(itemgetter(slice(first, first + size))), size)
             blocks.append(_values(block, policy, critic, rng.integers(2**32, dtype=np.uint32)))
         joined: Values = jax.tree.map(lambda *parts: np.concatenate(parts)[:count, 0], *blocks)
         return joined
@@ -73,12 +73,12 @@ def fit(
     columns = map(episodes.to_columns, (steps.reward, steps.terminated, steps.truncated))
     targets = episodes.from_columns(reward_to_go(*columns, gamma=algorithm.gamma))
     scale = np.float32(np.sqrt(np.mean(targets**2)) or 1.0)
-    chosen = rng.permutation(len(targets))[:FIT_STEPS]
-    data = steps.observation[chosen], steps.action[chosen], (targets[chosen] / scale)
+    chosen = rng.permutation(len(targets))[: rows_at_once(policy)]
+    data = jax.tree.map(itemgetter(chosen), (steps.seen, steps.action, targets / scale))
     critic = _fit(
         make_critic(kind, policy, algorithm, rng),
         policy,
-        padded(data, FIT_STEPS),
+        padded(data, rows_at_once(policy)),
         np.int32(len(chosen)),
         rng.integers(2**32, dtype=np.uint32),
     )
@@ -88,18 +88,18 @@ def fit(
 
 @program
 def _values(block: Experience, policy: Policy, critic: ScaledCritic, seed: np.uint32) -> Values:
-    column = Experience(*(field[:, None] for field in block))
+    column = block.map(lambda field: field[:, None])
     return critic_values(column, policy, critic, jax.random.key(seed), _MINIBATCH)
 
 
 @program
 def _fit(
-    critic: Critic, policy: Policy, data: tuple[Array, ...], count: np.int32, seed: np.uint32
+    critic: Critic, policy: Policy, data: tuple[Any, ...], count: np.int32, seed: np.uint32
 ) -> Critic:
-    observations, actions, targets = data
+    seen, actions, targets = data
     targets = targets.astype(jnp.float32)
-    samples = Samples(policy.features(observations), actions, jnp.zeros_like(targets), targets)
-    rows = Rows(jnp.arange(FIT_STEPS, dtype=jnp.int32), jnp.asarray(count))
+    samples = Samples(policy.inputs(*seen), actions, jnp.zeros_like(targets), targets)
+    rows = Rows(jnp.arange(len(targets), dtype=jnp.int32), jnp.asarray(count))
 
     def epoch(number: Array, carry: tuple[Critic, object]) -> tuple[Critic, object]:
         rate = (_FIRST_RATE * (1 - number / _EPOCHS) ** 2).astype(jnp.float32)

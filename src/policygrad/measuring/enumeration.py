@@ -65,7 +65,7 @@ def every_trajectory(solution: Solution) -> tuple[Episodes, Floats] | None:
     state, action, _ = np.unravel_index(moves, outcomes.chance.shape)
     steps = Experience(
         observation=state,
-        action=action,
+        action=action[:, None],
         log_prob=np.log(solution.policy[state, action]),
         reward=outcomes.reward.flat[moves],
         terminated=outcomes.terminates.flat[moves] | (step + 1 == table.horizon),
@@ -73,6 +73,8 @@ def every_trajectory(solution: Solution) -> tuple[Episodes, Floats] | None:
         next_observation=outcomes.successor.flat[moves],
         step=step,
         valid=np.ones(len(moves), bool),
+        mask=None if table.masks is None else table.masks[state],
+        next_mask=None if table.masks is None else table.masks[outcomes.successor.flat[moves]],
     )
     return Episodes(steps), np.concatenate([chances for _, chances in finished])
 
@@ -84,7 +86,9 @@ class Enumeration:
         assert exact.scores is not None
         self.chances, self._solution, steps = chances, exact.solution, episodes.steps
         actions = exact.solution.policy.shape[1]
-        visited, pairs = np.unique(steps.observation * actions + steps.action, return_inverse=True)
+        visited, pairs = np.unique(
+            steps.observation * actions + steps.action[:, 0], return_inverse=True
+        )
         self._pairs = episodes.to_columns(pairs)
         # An estimate is a combination of these scores. The small factor has their inner products.
         self._scores = exact.scores[visited]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from policygrad.algorithms import MAX_BATCH_STEPS, PRESETS
+from policygrad.algorithms import PRESETS, most_steps
 from policygrad.collect import make_collector
 from policygrad.collect.experience import Experience
 from policygrad.envs.task import LONGEST_EPISODE, Task
@@ -50,7 +50,7 @@ class Sampler:
     """Hands out episodes in the order in which they began, so that short ones get no favour."""
 
     def __init__(self, task: Task, policy: Policy, seed: np.random.SeedSequence) -> None:
-        copies, rows = (128, 64) if task.compiled else (16, 32)
+        copies, rows = (128, 64) if task.compiled else (task.source.copies or 16, 32)
         shape = dataclasses.replace(PRESETS["a2c"], n_envs=copies, n_steps=rows)
         self._task, self._policy = task, policy
         self._collector = make_collector(task, shape, seed)
@@ -73,15 +73,20 @@ class Sampler:
 
     def _play(self) -> None:
         stream: Experience = jax.device_get(self._collector.collect(self._policy))
-        starts = stream.step == 0
+        starts = stream.valid & (stream.step == 0)
         ranks = self._started + np.cumsum(starts).reshape(starts.shape) - 1
         numbers = np.maximum.accumulate(np.vstack([self._playing, np.where(starts, ranks, -1)]))[1:]
         self._playing, self._started = numbers[-1:], ranks[-1, -1] + 1
         # Every episode that began before the oldest unfinished one has ended.
-        self._finished = numbers[-1][~stream.ended[-1]].min(initial=self._started)
-        self._pending.append((stream.flat(), numbers.ravel()))
+        unfinished = stream.valid[-1] & ~stream.ended[-1]
+        self._finished = numbers[-1][unfinished].min(initial=self._started)
+        steps, numbers = stream.flat(), numbers.ravel()
+        if not steps.valid.all():
+            steps, numbers = _rows(steps, np.flatnonzero(steps.valid)), numbers[steps.valid]
+        self._pending.append((steps, numbers))
 
-        longest = min(self._task.max_episode_steps or LONGEST_EPISODE, MAX_BATCH_STEPS // 128)
+        most = most_steps(self._task.spaces.observations.nbytes) // stream.valid.shape[1]
+        longest = min(self._task.max_episode_steps or LONGEST_EPISODE, most)
         if stream.step.max() >= longest:
             raise UsageError(
                 f"An episode has not ended after {longest:,} steps, and measuring needs whole "
@@ -90,7 +95,12 @@ class Sampler:
 
 
 def _rows(steps: Experience, index: NDArray[np.intp]) -> Experience:
-    return Experience(*(np.take(field, index, axis=0) for field in steps))
+    return steps.map(lambda field: np.take(field, index, axis=0))
+
+
+def rows_at_once(policy: Policy) -> int:
+    """How many steps a program takes: a power of two, and fewer where they are large."""
+    return min(2**15, 1 << max(2**26 // policy.spaces.observations.nbytes, 256).bit_length() - 1)
 
 
 def padded(arrays: Any, rows: int) -> Any:

@@ -10,11 +10,14 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from policygrad.envs.tables import TableEnv
-from policygrad.measuring.gradients import step_scores
+from policygrad.measuring.gradients import objectives
 from policygrad.measuring.solver import Solution, solve
 from policygrad.measuring.subject import Subject
+from policygrad.policies.distributions import Categorical
+from policygrad.policies.encoders import Inputs
 from policygrad.policies.policy import Actor
 from policygrad.stats.tally import Floats
+from policygrad.training.samples import Samples
 
 _MOST_VALUES = 2**25
 _MOST_SCORE_ENTRIES = 2**23
@@ -35,7 +38,7 @@ class Exact:
 
 def solve_subject(subject: Subject) -> Exact | None:
     table, steps = subject.task.compiled, subject.task.max_episode_steps
-    if not isinstance(table, TableEnv) or steps is None:
+    if not isinstance(table, TableEnv) or steps is None or subject.policy.actor.network.memory_size:
         return None
     steps, pairs = min(steps, table.horizon or steps), table.outcomes.chance[..., 0].size
     if steps * pairs > _MOST_VALUES:
@@ -44,7 +47,8 @@ def solve_subject(subject: Subject) -> Exact | None:
     actor: Any = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), subject.policy.actor)
     if (mdp := subject.mdp) is not None:
         actor = jax.tree.map(lambda _: mdp.logits, actor)  # with every digit of the file
-    states, gamma = np.eye(len(table.initial)), subject.algorithm.gamma
+    states = Inputs((np.arange(len(table.initial))[:, None],), table.masks)
+    gamma = subject.algorithm.gamma
     with jax.enable_x64():
         logits = np.asarray(_logits(actor, states))
         plain = solve(table, steps, logits)
@@ -59,18 +63,24 @@ def solve_subject(subject: Subject) -> Exact | None:
 
 
 @jax.jit
-def _logits(actor: Actor, states: Array) -> Array:
-    return actor.network(states)
+def _logits(actor: Actor, states: Inputs) -> Array:
+    distribution = actor(states)
+    assert isinstance(distribution, Categorical)
+    return distribution.logits[:, 0]
 
 
 @jax.jit
-def _chain_rule(actor: Actor, states: Array, slopes: Array) -> Array:
+def _chain_rule(actor: Actor, states: Inputs, slopes: Array) -> Array:
     gradient: Array = ravel_pytree(jax.vjp(lambda at: _logits(at, states), actor)[1](slopes))[0]
     return gradient
 
 
 @jax.jit
-def _all_scores(actor: Actor, states: Array) -> Array:
-    count = _logits(actor, states).shape[1]
-    actions = jnp.tile(jnp.arange(count), len(states))
-    return step_scores(actor, jnp.repeat(states, count, axis=0), actions)
+def _all_scores(actor: Actor, states: Inputs) -> Array:
+    def score(state: Array, action: Array) -> Array:
+        inputs = jax.tree.map(lambda array: array[state][None], states)
+        samples = Samples(inputs, action[None, None], jnp.zeros(1), jnp.ones(1))
+        flat: Array = ravel_pytree(jax.grad(lambda at: objectives(at, samples)[0])(actor))[0]
+        return flat
+
+    return jax.vmap(score)(*jnp.indices(_logits(actor, states).shape).reshape(2, -1))

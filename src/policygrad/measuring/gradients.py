@@ -1,7 +1,7 @@
 """Turns the weights of many estimators into gradients, through the loss that training descends."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,33 +12,21 @@ from numpy.typing import NDArray
 
 from policygrad.algorithms import PRESETS
 from policygrad.collect.experience import Experience
-from policygrad.measuring.episodes import Episodes, padded
+from policygrad.measuring.episodes import Episodes, padded, rows_at_once
 from policygrad.policies.policy import Actor, Policy
 from policygrad.programs import program
 from policygrad.training.estimate import score_norms
-from policygrad.training.losses import Samples, actor_loss
+from policygrad.training.losses import actor_loss
 from policygrad.training.rows import Rows, Spans
+from policygrad.training.samples import Samples
 
 MOST_COORDINATES = 16_381  # a prime, so that no layer's rows fold onto each other
-FEWEST_ROWS = 2**15
-_CHUNK = 128
+_CHUNK, _EPISODES_IN_A_CHUNK = 128, 8
 
 
-def objectives(actor: Actor, features: Array, actions: Array) -> Array:
-    """What REINFORCE climbs at each step, for a weight of 1. Its gradient is the score."""
-    ones = jnp.ones(len(actions), features.dtype)
-    return -actor_loss(PRESETS["reinforce"], 1.0, actor, Samples(features, actions, ones, ones))[0]
-
-
-def step_scores(actor: Actor, features: Array, actions: Array) -> Array:
-    """One flat score in each row."""
-
-    def score(feature: Array, action: Array) -> Array:
-        gradient = jax.grad(lambda actor: objectives(actor, feature[None], action[None])[0])(actor)
-        flat: Array = ravel_pytree(gradient)[0]
-        return flat
-
-    return jax.vmap(score)(features, actions)
+def objectives(actor: Actor, samples: Samples) -> Array:
+    """What REINFORCE climbs, for each sample."""
+    return -actor_loss(PRESETS["reinforce"], 1.0, actor, samples)[0]
 
 
 class Gradients:
@@ -48,8 +36,8 @@ class Gradients:
     """
 
     def __init__(self, policy: Policy, rng: np.random.Generator, *, may_fold: bool) -> None:
-        self._policy, self._rows = policy, FEWEST_ROWS
-        self._spans: dict[object, int] = {}
+        self._policy, self._rows = policy, rows_at_once(policy)
+        self._sizes: dict[object, int] = {}
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(policy.actor))
         self.coordinates, self._signs = self.parameters, None
         self.blur = 1e-5  # the rounding of float32
@@ -63,48 +51,77 @@ class Gradients:
         return np.asarray(_fold(gradient[None].astype(np.float32), self._signs)[0], np.float64)
 
     def score_norms(self, episodes: Episodes) -> NDArray[np.float64]:
-        steps, spans = self._fitted(episodes.steps, episodes.firsts, "episodes")
-        return np.asarray(_score_norms(self._policy, steps, *spans), np.float64)[: len(episodes)]
+        norms = _score_norms(self._policy, self._block(episodes, None, 1))
+        return np.asarray(norms, np.float64)[: len(episodes)]
 
     def estimates(self, episodes: Episodes, weights: NDArray[Any], size: int) -> NDArray[Any]:
         """From [estimators, steps] to [batches, estimators, coordinates], in batches of `size`."""
-        steps, firsts = episodes.steps, episodes.firsts[::size]
-        rows = steps.observation, steps.action, (weights.T / size).astype(np.float32)
-        rows, spans = self._fitted(rows, firsts, len(weights))
-        return np.asarray(_estimates(self._policy, self._signs, rows, *spans))[: len(firsts)]
+        block = self._block(episodes, (weights.T / size).astype(np.float32), size)
+        return np.asarray(_estimates(self._policy, self._signs, block))[: len(episodes) // size]
 
-    def _fitted(self, rows: Any, firsts: NDArray[np.intp], use: object) -> tuple[Any, Any]:
+    def _block(self, episodes: Episodes, weights: Any, size: int) -> "_Block":
         """Padded to sizes that only grow, since each new shape compiles a program."""
-        count = len(rows[0])
-        if count > self._rows:
+        steps = episodes.steps._replace(next_observation=None, next_mask=None, next_memory=None)
+        if (count := len(steps.step)) > self._rows:
             self._rows = 1 << (count + count // 8).bit_length()
-        self._spans[use] = max(self._spans.get(use, 0), len(firsts))
-        spans = firsts.astype(np.int32), np.diff(firsts, append=count).astype(np.int32)
-        return padded(rows, self._rows), padded(spans, self._spans[use])
+        firsts, windows = episodes.firsts, None
+        if steps.memory is not None:  # a sample is then a whole episode
+            longest = self._grown("length", 1 << int(episodes.lengths.max() - 1).bit_length())
+            times = np.arange(longest, dtype=np.int32)[None]
+            valid = times < episodes.lengths[:, None]
+            windows = (np.where(valid, firsts[:, None] + times, 0).astype(np.int32), valid)
+            windows = padded(windows, self._grown(("episodes", size), len(firsts)))
+            firsts, count = np.arange(len(firsts)), len(firsts)
+        spans = np.array([firsts[::size], np.diff(firsts[::size], append=count)], np.int32)
+        starts, lengths = padded(tuple(spans), self._grown(("spans", size), spans.shape[1]))
+        return _Block(
+            padded(steps, self._rows), padded(weights, self._rows), starts, lengths, windows
+        )
+
+    def _grown(self, name: object, size: int) -> int:
+        self._sizes[name] = max(self._sizes.get(name, 0), size)
+        return self._sizes[name]
+
+
+class _Block(NamedTuple):
+    steps: Experience
+    weights: Any
+    firsts: Array
+    lengths: Array
+    windows: Any
+    """Under a memory: each episode's rows, and which of those are its own."""
+
+    def samples(self, policy: Policy) -> Samples:
+        samples = Samples.of(policy, self.steps, self.weights)
+        if self.windows is None:
+            return samples
+        return samples.in_windows(self.windows[0], self.steps.step == 0, self.windows[1])
 
 
 @program
-def _score_norms(policy: Policy, steps: Experience, firsts: Array, lengths: Array) -> Array:
-    return score_norms(policy, steps, Spans(firsts, lengths))
+def _score_norms(policy: Policy, block: _Block) -> Array:
+    return score_norms(policy.actor, block.samples(policy), Spans(block.firsts, block.lengths))
 
 
 @program
-def _estimates(
-    policy: Policy, signs: Array | None, steps: tuple[Array, ...], firsts: Array, lengths: Array
-) -> Array:
-    def weighted_scores(rows: Rows) -> Any:
-        observations, actions, weights = rows.take(steps)
-        weights = jnp.where(rows.mask()[None], weights.T, 0.0)
-        features = policy.features(observations)
-        # The loss is linear in the weights, so one forward pass serves every estimator.
-        _, pull_back = jax.vjp(lambda actor: objectives(actor, features, actions), policy.actor)
-        return jax.vmap(pull_back)(weights)
+def _estimates(policy: Policy, signs: Array | None, block: _Block) -> Array:
+    samples = block.samples(policy)
+
+    def gradients(rows: Rows) -> Any:
+        chunk: Samples = rows.take(samples)
+
+        def total(actor: Actor, weights: Array) -> Array:
+            return jnp.sum(objectives(actor, chunk._replace(signal=weights)), where=rows.mask())
+
+        # The forward pass does not depend on the weights, so one serves every estimator.
+        return jax.vmap(jax.grad(total), in_axes=(None, -1))(policy.actor, chunk.signal)
 
     def finish(gradients: Any) -> Array:
         flat: Array = jax.vmap(lambda gradient: ravel_pytree(gradient)[0])(gradients)
         return flat if signs is None else _fold(flat, signs)
 
-    return Spans(firsts, lengths).map_sums(weighted_scores, finish, _CHUNK)
+    chunk = _CHUNK if block.windows is None else _EPISODES_IN_A_CHUNK
+    return Spans(block.firsts, block.lengths).map_sums(gradients, finish, chunk)
 
 
 def _fold(gradients: Any, signs: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from policygrad.algorithms import MAX_BATCH_STEPS
+from policygrad.algorithms import most_steps
 from policygrad.errors import UsageError
 from policygrad.estimators import Estimator
 from policygrad.estimators.estimator import CriticKind
@@ -17,7 +17,7 @@ from policygrad.measuring import critics
 from policygrad.measuring.batch_size import ALIGNMENT, Observed, alignment
 from policygrad.measuring.critics import Valuer
 from policygrad.measuring.enumeration import Enumeration, every_trajectory
-from policygrad.measuring.episodes import Episodes, Sampler
+from policygrad.measuring.episodes import Episodes, Sampler, rows_at_once
 from policygrad.measuring.exact import Exact, solve_subject
 from policygrad.measuring.findings import Findings, judge, judge_target
 from policygrad.measuring.gradients import Gradients
@@ -26,6 +26,7 @@ from policygrad.measuring.measurement import ConstantBaseline, Measurement
 from policygrad.measuring.probes import Probe, Source
 from policygrad.measuring.sampling import REFERENCE_FACTOR, Reference, Sampled, Sampling
 from policygrad.measuring.subject import Subject, Target, find_subject
+from policygrad.policies.policy import Policy
 from policygrad.stats import figures
 from policygrad.stats.figures import Figure
 from policygrad.stats.tally import Summary
@@ -68,7 +69,7 @@ def measure_subject(
     gradients = Gradients(subject.policy, rng, may_fold=subject.mdp is None)
 
     with closing(Sampler(subject.task, subject.policy, sampler_seed)) as sampler:
-        separate = _separate_episodes(sampler, size)
+        separate = _separate_episodes(sampler, subject.policy, size)
         valuers = _find_critics(subject, exact, estimators, separate, rng)
         baseline = exact.optimal_baseline if exact else None
         if baseline is None:
@@ -151,15 +152,16 @@ def measure_subject(
     )
 
 
-def _separate_episodes(sampler: Sampler, size: int) -> Episodes:
+def _separate_episodes(sampler: Sampler, policy: Policy, size: int) -> Episodes:
     """Enough to fit a critic on."""
     length = sampler.take(4).lengths.mean()
-    if size * length > MAX_BATCH_STEPS / 8:
+    most = min(most_steps(policy.spaces.observations.nbytes), 2**21)
+    if size * length > most:
         raise UsageError(
             f"A batch of {size:,} episodes holds about {size * length:,.0f} steps, and the limit "
-            f"is {MAX_BATCH_STEPS // 8:,}. Lower episodes: the plots cover larger batches anyway."
+            f"is {most:,}. Lower episodes: the plots cover larger batches anyway."
         )
-    return sampler.take(max(math.ceil(critics.FIT_STEPS / length), _FEWEST_FIT_EPISODES))
+    return sampler.take(max(math.ceil(rows_at_once(policy) / length), _FEWEST_FIT_EPISODES))
 
 
 def _find_critics(

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from policygrad.estimators import CREDITS, Baseline, Batch, Estimator, leave_one_out_mean
 from policygrad.measuring.batch_size import Observed
 from policygrad.measuring.critics import Valuer
-from policygrad.measuring.episodes import Episodes, Sampler
-from policygrad.measuring.gradients import FEWEST_ROWS, Gradients
+from policygrad.measuring.episodes import Episodes, Sampler, rows_at_once
+from policygrad.measuring.gradients import Gradients
 from policygrad.measuring.lineup import Lineup
 from policygrad.measuring.probes import Columns, Probe, Source, in_batches
 from policygrad.measuring.subject import Subject
@@ -109,8 +109,8 @@ class Sampling:
                 tallies[view].add(estimates[:, place])
             cloud.add(estimates[:, : len(probes)])
 
-            kept, starts = slice(wanted * size), episodes.steps.observation[episodes.firsts]
-            truths = 0.0 if first_values is None else first_values[starts]
+            kept, states = slice(wanted * size), episodes.steps.observation
+            truths = 0.0 if first_values is None else first_values[states[episodes.firsts]]
             for probe in lineup.value_targets.values():
                 targets = columns.weights(probe, in_batches(1))[0, :, 0]
                 tallies[probe].add((targets - truths)[kept])
@@ -142,7 +142,7 @@ class Sampling:
         """The batches, in whole pools of `together`, and as many at once as memory allows."""
         limit = 0 if all(probe.ours for probe in probes) else self.subject.task.max_episode_steps
         at_once = min(
-            0.8 * FEWEST_ROWS / (size * self.mean_length),
+            0.8 * rows_at_once(self.subject.policy) / (size * self.mean_length),
             _MOST_OUTPUTS / (len(probes) * self.gradients.coordinates),
             _MOST_CELLS / (size * (limit or 1)),
         )

@@ -11,24 +11,25 @@ import jax
 import numpy as np
 
 from policygrad import runs
-from policygrad.algorithms import PRESETS, Algorithm
+from policygrad.algorithms import NETWORK_SETTINGS, PRESETS, Algorithm
 from policygrad.envs.mdp import FiniteMDP
 from policygrad.envs.tables import TableEnv, table_of
 from policygrad.envs.task import EnvLike, Task, find_task
 from policygrad.errors import UsageError
 from policygrad.evaluation import require_fit
-from policygrad.measuring.episodes import Sampler
+from policygrad.hosting.sources import Factory
+from policygrad.jobs import Job
+from policygrad.measuring.episodes import Sampler, padded
 from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.networks import MLP
-from policygrad.policies.policy import Actor, Policy, make_policy
-from policygrad.policies.spaces import describe_spaces
+from policygrad.policies.policy import Policy, make_policy
 from policygrad.settings import declared
-from policygrad.surveys import ESTIMATOR_SETTINGS, POLICY_SETTINGS
+from policygrad.surveys import ESTIMATOR_SETTINGS
 from policygrad.training.loop import Run
 
 Target: TypeAlias = EnvLike | Run
 
-_EPISODES_TO_NORMALISE = 16
+_EPISODES_TO_NORMALISE, _TYPICAL_STEPS = 16, 2**18
 # Its loss is the plain score function, with no entropy bonus.
 _PLAIN = dataclasses.replace(PRESETS["reinforce"], gamma=1.0, value_target="mc", episodes=None)
 
@@ -51,62 +52,73 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
     chosen = {name: given[name] for name in declared(Algorithm) if name in given}
     is_folder = isinstance(target, str | Path) and Path(target).expanduser().is_dir()
     if isinstance(target, Run) or is_folder:
-        _refuse(given, POLICY_SETTINGS, "a run has its own policy")
+        _refuse(given, NETWORK_SETTINGS[is_folder:], "a run has its own policy")
         return _trained(target, given, chosen)
     _refuse(given, ("env",), "it names a saved run's environment, and the target is no run folder")
     if isinstance(target, str | Path) and _looks_like_a_folder(str(target)):
         raise UsageError(f"There is no run folder {target}.")
 
-    task = _with_table(find_task(target, given.get("env_kwargs"), given.get("max_episode_steps")))
+    task = _ready(find_task(target, given.get("env_kwargs"), given.get("max_episode_steps")), given)
     algorithm = dataclasses.replace(_PLAIN, **chosen)
-    spaces = describe_spaces(task.observation_space, task.action_space)
+    network_seed, sampler_seed = seed.spawn(2)
+    policy = make_policy(task.spaces, algorithm, np.random.default_rng(network_seed))
     if isinstance(mdp := task.compiled, FiniteMDP):
-        _refuse(given, POLICY_SETTINGS, "an MDP's policy is the softmax of its logits")
+        _refuse(given, NETWORK_SETTINGS, "an MDP's policy is the softmax of its logits")
         table = MLP([jax.device_put(mdp.logits.astype(np.float32))], [], algorithm.activation)
-        policy = Policy(Actor(table, None), None, *spaces)
+        policy = dataclasses.replace(policy, actor=dataclasses.replace(policy.actor, network=table))
         return Subject(task.name, task, policy, "the softmax of its logits", algorithm, mdp=mdp)
 
-    network_seed, sampler_seed = seed.spawn(2)
-    policy = make_policy(*spaces, algorithm, np.random.default_rng(network_seed))
     if policy.observation_moments is not None:  # training has statistics after its first batch
-        with closing(Sampler(task, policy, sampler_seed)) as sampler:
-            seen = sampler.take(_EPISODES_TO_NORMALISE).steps.observation
-        size = 1 << len(seen).bit_length()  # few shapes, so few programs
-        padded = np.resize(seen, (size, *seen.shape[1:]))
-        policy = _having_seen(policy, padded, np.arange(size) < len(seen))
+        with closing(
+            Sampler(
+                task.staffed(task.staffing.workers or 0, task.staffing.timeout, 0),
+                policy,
+                sampler_seed,
+            )
+        ) as sampler:
+            seen = sampler.take(_EPISODES_TO_NORMALISE).steps
+        size = 1 << len(seen.valid).bit_length()  # few shapes, so few programs
+        policy = _having_seen(policy, *padded((seen.observation, seen.valid), size))
     widths = "×".join(map(str, algorithm.net_arch)) or "linear"
+    widths = "own" if algorithm.own_network else f"{widths} {algorithm.network or ''}".strip()
     return Subject(task.name, task, policy, f"an untrained {widths} network", algorithm)
 
 
 def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subject:
     if isinstance(run, Run):
         _refuse(given, ("env", "env_kwargs", "max_episode_steps"), "a Run has its environment")
-        task, policy, critic, saved = run.task, run.policy, run.critic, vars(run.algorithm)
+        task, policy, critic, shape = run.task, run.policy, run.critic, run.algorithm
+        saved = vars(shape)
         origin = "the trained policy"
     else:
         folder = Path(run).expanduser()
-        policy, task = runs.load(folder), runs.load_task(folder, given.get("env"), given)
-        critic, saved = runs.load_critic(folder, policy), runs.describe(folder)["settings"]
+        network = given.get("network")
+        policy, task = runs.load(folder, network), runs.load_task(folder, given.get("env"), given)
+        shape = runs.networks(folder, network)
+        critic, saved = runs.load_critic(folder, policy, shape), runs.describe(folder)["settings"]
         origin = f"the policy of {run}"
         require_fit(policy, task)
-    kept = {name: saved[name] for name in ("gamma", "activation", *ESTIMATOR_SETTINGS)}
-    algorithm = dataclasses.replace(_PLAIN, net_arch=tuple(saved["net_arch"]), **kept | chosen)
+    kept = {name: saved[name] for name in ("gamma", *ESTIMATOR_SETTINGS)}
+    kept |= {name: getattr(shape, name) for name in NETWORK_SETTINGS}
+    algorithm = dataclasses.replace(_PLAIN, **kept | chosen)
     if algorithm.gamma != saved["gamma"]:
         critic = None  # it predicts another return
-    return Subject(task.name, _with_table(task), policy, origin, algorithm, critic)
+    policy = dataclasses.replace(policy, spaces=task.spaces)  # it may give masks in another way
+    return Subject(task.name, _ready(task, given), policy, origin, algorithm, critic)
 
 
-def _with_table(task: Task) -> Task:
+def _ready(task: Task, given: Mapping[str, Any]) -> Task:
     """The task run from its transition table, where it has one."""
-    if task.compiled is None:
-        with task.make() as env:
-            task = dataclasses.replace(task, compiled=table_of(env))
+    if task.compiled is None and isinstance(task.source, Factory):
+        with task.source.make() as env:
+            task = dataclasses.replace(task, compiled=table_of(env, task.spaces.masks))
     if isinstance(task.compiled, TableEnv) and task.max_episode_steps is None:
         raise UsageError(
             f"{task.name} has no time limit, and its exact gradient needs one. "
             "Set --max-episode-steps, for example to 100."
         )
-    return task
+    timeout = given.get("worker_timeout", Job.worker_timeout)
+    return task.staffed(given.get("workers"), timeout, _TYPICAL_STEPS)
 
 
 def _looks_like_a_folder(name: str) -> bool:

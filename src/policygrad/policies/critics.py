@@ -1,4 +1,7 @@
-"""Critics. Their outputs are in units of the return scale."""
+"""Critics. Their outputs are in units of the return scale.
+
+A critic has no memory of its own. It reads the policy's, as that was recorded.
+"""
 
 from typing import NamedTuple, TypeAlias
 
@@ -10,10 +13,10 @@ from jax import Array
 
 from policygrad.algorithms import Algorithm
 from policygrad.estimators.estimator import CriticKind
-from policygrad.policies.distributions import pick
-from policygrad.policies.networks import MLP, make_mlp
+from policygrad.policies.distributions import Categorical, draw_noise, pick
+from policygrad.policies.encoders import Encoder, Inputs, OneHot, encode, make_encoders
+from policygrad.policies.networks import GRU, MLP, Own, make_mlp, make_network
 from policygrad.policies.policy import Actor, Policy
-from policygrad.policies.spaces import DiscreteSpace
 
 _ACTION_SAMPLES = 4
 
@@ -21,49 +24,60 @@ _ACTION_SAMPLES = 4
 class StateCritic(eqx.Module):
     """V(s)."""
 
-    network: MLP
+    network: MLP | Own
+    encoders: tuple[Encoder, ...]
 
-    def __call__(self, features: Array, action: Array) -> Array:
-        return self.network(features)[:, 0]
+    def __call__(self, inputs: Inputs, action: Array) -> Array:
+        return self.network(_features(self.encoders, inputs))[:, 0]
 
-    def state_value(self, features: Array, actor: Actor, key: Array) -> Array:
-        return self.network(features)[:, 0]
+    def state_value(self, inputs: Inputs, actor: Actor, key: Array) -> Array:
+        return self.network(_features(self.encoders, inputs))[:, 0]
 
 
-class DiscreteActionCritic(eqx.Module):
-    """Q(s, a), with one output for each action and one that they share."""
+class TableCritic(eqx.Module):
+    """Q(s, a) for one discrete choice, with an output for each option and one that they share."""
 
-    network: MLP
+    network: MLP | Own
+    encoders: tuple[Encoder, ...]
 
-    def __call__(self, features: Array, action: Array) -> Array:
-        return pick(self._table(features), action)
+    def __call__(self, inputs: Inputs, action: Array) -> Array:
+        return pick(self._table(inputs), action[:, 0])
 
-    def state_value(self, features: Array, actor: Actor, key: Array) -> Array:
-        probabilities = jax.nn.softmax(actor.network(features))
-        return jnp.sum(probabilities * self._table(features), axis=-1)
+    def state_value(self, inputs: Inputs, actor: Actor, key: Array) -> Array:
+        distribution = actor(inputs)
+        assert isinstance(distribution, Categorical)
+        return jnp.sum(jax.nn.softmax(distribution.logits[:, 0]) * self._table(inputs), axis=-1)
 
-    def _table(self, features: Array) -> Array:
+    def _table(self, inputs: Inputs) -> Array:
         # The shared output learns from every step, so rare actions do not lag behind the rest.
-        outputs = self.network(features)
+        outputs = self.network(_features(self.encoders, inputs))
         return outputs[:, :1] + outputs[:, 1:]
 
 
-class ContinuousActionCritic(eqx.Module):
+class ActionCritic(eqx.Module):
     """Q(s, a), with the action as an input."""
 
     network: MLP
+    encoders: tuple[Encoder, ...]
+    choices: OneHot
 
-    def __call__(self, features: Array, action: Array) -> Array:
-        return self.network(jnp.concatenate([features, action], axis=-1))[:, 0]
+    def __call__(self, inputs: Inputs, action: Array) -> Array:
+        return self._value(_features(self.encoders, inputs), action)
 
-    def state_value(self, features: Array, actor: Actor, key: Array) -> Array:
+    def state_value(self, inputs: Inputs, actor: Actor, key: Array) -> Array:
         """E_a Q(s, a), averaged over fresh actions."""
-        distribution = actor(features)
-        noise = jax.random.normal(key, (_ACTION_SAMPLES, *distribution.mode().shape), jnp.float32)
-        return jax.vmap(lambda draw: self(features, distribution.sample(draw)))(noise).mean(axis=0)
+        distribution, features = actor(inputs), _features(self.encoders, inputs)
+        noise = draw_noise(actor.actions, key, (_ACTION_SAMPLES, len(features)))
+        values = jax.vmap(lambda draw: self._value(features, distribution.sample(draw)))(noise)
+        return values.mean(axis=0)
+
+    def _value(self, features: Array, action: Array) -> Array:
+        indices, cells = jnp.split(action, [len(self.choices.sizes)], axis=1)
+        chosen = [self.choices(indices.astype(jnp.int32))] if self.choices.sizes else []
+        return self.network(jnp.concatenate([features, *chosen, cells], axis=1))[:, 0]
 
 
-Critic: TypeAlias = StateCritic | DiscreteActionCritic | ContinuousActionCritic
+Critic: TypeAlias = StateCritic | TableCritic | ActionCritic
 
 
 class ScaledCritic(NamedTuple):
@@ -77,18 +91,22 @@ class ScaledCritic(NamedTuple):
         return "v" if isinstance(self.critic, StateCritic) else "q"
 
 
-def critic_type(kind: CriticKind, policy: Policy) -> type[Critic]:
-    if kind == "v":
-        return StateCritic
-    discrete = isinstance(policy.action_space, DiscreteSpace)
-    return DiscreteActionCritic if discrete else ContinuousActionCritic
-
-
 def make_critic(
     kind: CriticKind, policy: Policy, algorithm: Algorithm, rng: np.random.Generator
 ) -> Critic:
-    """It starts at 0, whatever the reward's scale."""
-    chosen, actions = critic_type(kind, policy), policy.action_space.size
-    inputs = policy.observation_space.size + actions * (chosen is ContinuousActionCritic)
-    outputs = 1 + actions * (chosen is DiscreteActionCritic)
-    return chosen(make_mlp(inputs, outputs, algorithm, 0.0, rng))
+    """A built-in one starts at 0, whatever the reward's scale."""
+    actions, memory = policy.spaces.actions, policy.actor.network.memory_size
+    encoders = make_encoders(policy.spaces.observations, algorithm, rng)
+    inputs = sum(encoder.size for encoder in encoders) + memory
+    if kind == "q" and (actions.sample_size > 1 or actions.continuous):
+        mlp = make_mlp(inputs + actions.outputs, 1, algorithm, 0.0, rng)
+        return ActionCritic(mlp, encoders, OneHot(actions.choices))
+    outputs = 1 if kind == "v" else 1 + actions.outputs
+    network = (make_mlp if memory else make_network)(inputs, outputs, algorithm, 0.0, rng)
+    assert not isinstance(network, GRU)
+    return (StateCritic if kind == "v" else TableCritic)(network, encoders)
+
+
+def _features(encoders: tuple[Encoder, ...], inputs: Inputs) -> Array:
+    features = encode(encoders, inputs)
+    return features if inputs.memory is None else jnp.concatenate([features, inputs.memory], axis=1)

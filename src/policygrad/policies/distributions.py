@@ -5,26 +5,38 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from policygrad.spaces.actions import Actions
+
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_FORBIDDEN = -1e30  # not −∞, which would give NaN where a final state forbids everything
+_LOG_STD_RANGE = (-12.0, 6.0)  # keeps samples and gradients finite in float32
 
 
 class Categorical(NamedTuple):
+    """Independent choices. `logits` has shape [..., choices, options]."""
+
     logits: Array
 
+    @property
+    def widths(self) -> tuple[int, int]:
+        """Of a sample, and of its noise."""
+        return self.logits.shape[-2], math.prod(self.logits.shape[-2:])
+
     def sample(self, gumbel_noise: Array) -> Array:
-        return jnp.argmax(self.logits + gumbel_noise, axis=-1)
+        return Categorical(self.logits + gumbel_noise.reshape(self.logits.shape)).mode()
 
     def mode(self) -> Array:
-        return jnp.argmax(self.logits, axis=-1)
+        return jnp.argmax(self.logits, axis=-1).astype(jnp.float32)
 
     def log_prob(self, action: Array) -> Array:
-        return pick(jax.nn.log_softmax(self.logits), action)
+        return pick(jax.nn.log_softmax(self.logits), action).sum(axis=-1)
 
     def entropy(self) -> Array:
         log_probs = jax.nn.log_softmax(self.logits)
-        return -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
+        return -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1).sum(axis=-1)
 
 
 class Gaussian(NamedTuple):
@@ -45,7 +57,67 @@ class Gaussian(NamedTuple):
         return jnp.sum(self.log_std + 0.5 + _LOG_ROOT_TWO_PI, axis=-1)
 
 
+class Mixed(NamedTuple):
+    discrete: Categorical
+    continuous: Gaussian
+
+    def sample(self, noise: Array) -> Array:
+        gumbel, normal = jnp.split(noise, [self.discrete.widths[1]], axis=-1)
+        return jnp.concatenate([self.discrete.sample(gumbel), self.continuous.sample(normal)], -1)
+
+    def mode(self) -> Array:
+        return jnp.concatenate([self.discrete.mode(), self.continuous.mode()], axis=-1)
+
+    def log_prob(self, action: Array) -> Array:
+        choices, cells = jnp.split(action, [self.discrete.widths[0]], axis=-1)
+        return self.discrete.log_prob(choices) + self.continuous.log_prob(cells)
+
+    def entropy(self) -> Array:
+        return self.discrete.entropy() + self.continuous.entropy()
+
+
+Distribution = Categorical | Gaussian | Mixed
+
+
+def distribution_of(
+    actions: Actions, outputs: Array, log_std: Array | None, mask: Array | None
+) -> Distribution:
+    logits, mean = jnp.split(outputs, [actions.options], axis=-1)
+    if log_std is not None:
+        gaussian = Gaussian(mean, jnp.broadcast_to(jnp.clip(log_std, *_LOG_STD_RANGE), mean.shape))
+        if not actions.choices:
+            return gaussian
+    if mask is not None:
+        logits = jnp.where(mask, logits, _FORBIDDEN)
+    categorical = Categorical(_by_choice(logits, actions.choices))
+    return categorical if log_std is None else Mixed(categorical, gaussian)
+
+
+def draw_noise(actions: Actions, key: Array, shape: tuple[int, ...]) -> Array:
+    options = len(actions.choices) * max(actions.choices, default=0)
+    if not options:
+        return jax.random.normal(key, (*shape, actions.continuous), jnp.float32)
+    gumbel = jax.random.gumbel(key, (*shape, options), jnp.float32)
+    if not actions.continuous:
+        return gumbel
+    normal = jax.random.normal(
+        jax.random.fold_in(key, 1), (*shape, actions.continuous), jnp.float32
+    )
+    return jnp.concatenate([gumbel, normal], axis=-1)
+
+
 def pick(table: Array, action: Array) -> Array:
     """Each row's entry for its action. A mask, since a gather's gradient is a slow scatter."""
-    chosen = jax.nn.one_hot(action, table.shape[-1], dtype=bool)
+    chosen = jax.nn.one_hot(action.astype(jnp.int32), table.shape[-1], dtype=bool)
     return jnp.sum(jnp.where(chosen, table, 0.0), axis=-1)
+
+
+def _by_choice(logits: Array, choices: tuple[int, ...]) -> Array:
+    """One row for each choice. A shorter one is filled with options that are never taken."""
+    if len(set(choices)) == 1:
+        return logits.reshape(*logits.shape[:-1], len(choices), choices[0])
+    options = np.arange(max(choices))[None]
+    sizes = np.array(choices)[:, None]
+    index = np.cumsum(sizes, axis=0) - sizes + np.minimum(options, sizes - 1)
+    exists = jnp.broadcast_to(options < sizes, (*logits.shape[:-1], *index.shape))
+    return jnp.where(exists, logits[..., index], 2 * _FORBIDDEN)

@@ -1,5 +1,6 @@
 """A policy: from raw observations to the environment's actions."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -11,97 +12,166 @@ from numpy.typing import ArrayLike, NDArray
 
 from policygrad.algorithms import Algorithm
 from policygrad.errors import UsageError
-from policygrad.policies.distributions import Categorical, Gaussian
+from policygrad.policies.distributions import Distribution, distribution_of, draw_noise
+from policygrad.policies.encoders import Encoder, Grouping, Inputs, encode, group, make_encoders
 from policygrad.policies.moments import Moments
-from policygrad.policies.networks import MLP, make_mlp
-from policygrad.policies.spaces import BoxSpace, Space
+from policygrad.policies.networks import GRU, MLP, Network, make_network
+from policygrad.spaces import MASK_KEY, Spaces
+from policygrad.spaces.actions import NOTHING_ALLOWED, Actions
+from policygrad.spaces.layout import MisfitError
 
 _FEATURE_LIMIT = 10.0
-_LOG_STD_RANGE = (-12.0, 6.0)  # keeps samples and gradients finite in float32
 
 
 class Actor(eqx.Module):
     """The trained part of a policy: θ."""
 
-    network: MLP
+    network: Network
     log_std: Array | None
+    encoders: tuple[Encoder, ...]
+    actions: Actions = eqx.field(static=True)
 
-    def __call__(self, features: Array) -> Categorical | Gaussian:
-        outputs = self.network(features)
-        if self.log_std is None:
-            return Categorical(outputs)
-        log_std = jnp.clip(self.log_std, *_LOG_STD_RANGE)
-        return Gaussian(outputs, jnp.broadcast_to(log_std, outputs.shape))
+    def __call__(self, inputs: Inputs) -> Distribution:
+        return self.step(inputs)[0]
+
+    def step(self, inputs: Inputs) -> tuple[Distribution, Array | None]:
+        """For one step of each copy, with the memory after it."""
+        features, memory = encode(self.encoders, inputs), inputs.memory
+        if memory is None:
+            assert not isinstance(self.network, GRU)
+            outputs = self.network(features)
+        else:
+            assert not isinstance(self.network, MLP)
+            going_on = jnp.zeros((1, len(memory)), bool)
+            (outputs,), memory = self.network.unroll(features[None], memory, going_on)
+        return distribution_of(self.actions, outputs, self.log_std, inputs.mask), memory
+
+    def replay(self, inputs: Inputs, starts: Array) -> Distribution:
+        """For windows of steps, [windows, steps], each from the memory at its first."""
+        assert inputs.memory is not None
+        assert not isinstance(self.network, MLP)
+        parts = tuple(part.swapaxes(0, 1).reshape(-1, *part.shape[2:]) for part in inputs.parts)
+        features = encode(self.encoders, Inputs(parts)).reshape(*starts.T.shape, -1)
+        outputs, _ = self.network.unroll(features, inputs.memory, starts.T)
+        return distribution_of(self.actions, outputs.swapaxes(0, 1), self.log_std, inputs.mask)
 
 
 class Policy(eqx.Module):
     actor: Actor
     observation_moments: Moments | None
-    observation_space: Space = eqx.field(static=True)
-    action_space: Space = eqx.field(static=True)
+    spaces: Spaces = eqx.field(static=True)
+    grouping: Grouping = eqx.field(static=True)
 
-    def features(self, observations: Array) -> Array:
-        features = self.observation_space.features(observations)
-        if self.observation_moments is None:
-            return features
-        standard = self.observation_moments.standardize(features)
-        return jnp.clip(standard, -_FEATURE_LIMIT, _FEATURE_LIMIT)
+    def inputs(self, observation: Any, mask: Any = None, memory: Any = None) -> Inputs:
+        """From a batch of steps as the record keeps them."""
+        leaves, parts = jax.tree.leaves(observation), []
+        if self.grouping.numbers:
+            numbers = self._numbers(observation)
+            if self.observation_moments is not None:
+                numbers = self.observation_moments.standardize(numbers)
+                numbers = jnp.clip(numbers, -_FEATURE_LIMIT, _FEATURE_LIMIT)
+            parts.append(numbers)
+        if self.grouping.indices:
+            parts.append(_side_by_side([leaves[place] for place in self.grouping.indices]))
+        parts += [leaves[place] for place in self.grouping.images]
+        return Inputs(tuple(parts), mask, memory)
 
-    def __call__(self, observations: Array) -> Categorical | Gaussian:
-        return self.actor(self.features(observations))
+    def blank_memory(self, copies: int) -> NDArray[np.float32] | None:
+        size = self.actor.network.memory_size
+        return np.zeros((copies, size), np.float32) if size else None
 
-    def having_seen(self, observations: Array, valid: Array) -> "Policy":
+    def having_seen(self, observation: Any, valid: Array) -> "Policy":
         """The policy with these observations added to its running statistics."""
         if self.observation_moments is None:
             return self
-        seen = Moments.of(self.observation_space.features(observations), valid)
-        moments = self.observation_moments.merge(seen)
-        return Policy(self.actor, moments, self.observation_space, self.action_space)
+        moments = self.observation_moments.merge(Moments.of(self._numbers(observation), valid))
+        return dataclasses.replace(self, observation_moments=moments)
 
     def predict(
         self,
-        observation: ArrayLike,
-        state: None = None,
+        observation: Any,
+        state: ArrayLike | None = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = True,
-    ) -> tuple[NDArray[Any], None]:
+        action_masks: Any = None,
+    ) -> tuple[Any, NDArray[np.float32] | None]:
         """The action for one observation, or the actions for a batch, as in Stable-Baselines3.
 
-        The policy has no memory, so `state` and `episode_start` play no part.
+        With a memory, pass back the `state` that this returns. None or `episode_start` clears it.
         """
-        # In float32 at once, since JAX would wrap a 64-bit integer around.
-        observations, shape = np.asarray(observation, np.float32), self.observation_space.shape
-        single = observations.shape == shape
-        if not single and observations.shape[1:] != shape:
-            raise UsageError(
-                f"Expected an observation of shape {shape}, or a batch of them, "
-                f"but got shape {observations.shape}."
-            )
+        try:
+            batch, arrays, mask = self._read(observation, action_masks)
+        except MisfitError as misfit:
+            raise UsageError("predict got {}. {}".format(*misfit.args)) from None
+        memory = self.blank_memory(len(arrays[0]))
+        if memory is not None and state is not None:
+            if np.shape(state) != memory.shape:
+                raise UsageError(f"state has shape {np.shape(state)}, but needs {memory.shape}.")
+            starts = np.reshape(False if episode_start is None else episode_start, (-1, 1))
+            memory = np.where(starts, memory, np.asarray(state, np.float32))
         seed = None if deterministic else np.random.default_rng().integers(2**32, dtype=np.uint32)
-        actions = self.actions(observations[None] if single else observations, seed)
-        return (actions[0] if single else actions), None
+        parts, memory = self.act(self.spaces.observations.recorded(arrays), mask, memory, seed)
+        actions = self.spaces.actions
+        if not batch:
+            pairs = zip(actions.leaves, parts, strict=True)
+            parts = [part[0] if leaf.kind == "Discrete" else part[0, ...] for leaf, part in pairs]
+        return actions.join(parts), memory
 
-    def actions(self, observations: NDArray[Any], seed: np.uint32 | None = None) -> NDArray[Any]:
-        """Actions for a batch: sampled with the seed, or greedy without one."""
-        return np.array(_actions(self, observations, seed), self.action_space.dtype)
+    def act(
+        self, observation: Any, mask: Any, memory: Any, seed: np.uint32 | None
+    ) -> tuple[list[NDArray[Any]], NDArray[np.float32] | None]:
+        """Each leaf of a batch of actions, and the new memory. Greedy without a seed."""
+        samples, memory = _choose(self, observation, mask, memory, seed)
+        parts = self.spaces.actions.from_samples(np.asarray(samples))
+        return parts, None if memory is None else np.array(memory)
+
+    def _numbers(self, observation: Any) -> Array:
+        leaves = jax.tree.leaves(observation)
+        return _side_by_side([leaves[place].astype(jnp.float32) for place in self.grouping.numbers])
+
+    def _read(self, observation: Any, given: Any) -> tuple[tuple[int, ...], list[Any], Any]:
+        """The batch's shape, which is () for one observation, its arrays and its mask."""
+        observations, actions = self.spaces.observations, self.spaces.actions
+        first = np.shape(observations.split(observation)[0])
+        batch = first[:1] if first[1:] == observations.leaves[0].shape else ()
+        arrays = observations.pack(observation, batch)
+        if given is None and self.spaces.masks == "observation":
+            given = observation[MASK_KEY]
+        if given is None and self.spaces.masks:
+            raise UsageError(
+                "This policy was trained with action masks, and knows nothing of forbidden "
+                "actions. Pass action_masks."
+            )
+        mask = None if given is None else actions.mask(given, np, batch)
+        if mask is not None and actions.blocked(mask).any():
+            raise MisfitError(*NOTHING_ALLOWED)
+        if not batch:
+            arrays, mask = [array[None] for array in arrays], None if mask is None else mask[None]
+        return batch, arrays, mask
 
 
 @jax.jit
-def _actions(policy: Policy, observations: Array, seed: Array | None) -> Array:
-    distribution, space = policy(observations), policy.action_space
+def _choose(policy: Policy, observation: Any, mask: Any, memory: Any, seed: Array | None) -> Any:
+    inputs = policy.inputs(observation, mask, memory)
+    distribution, memory = policy.actor.step(inputs)
     if seed is None:
-        return space.action(distribution.mode())
-    noise = space.noise(jax.random.key(seed), observations.shape[:1])
-    return space.action(distribution.sample(noise))
+        return distribution.mode(), memory
+    noise = draw_noise(policy.spaces.actions, jax.random.key(seed), inputs.parts[0].shape[:1])
+    return distribution.sample(noise), memory
 
 
-def make_policy(
-    observation_space: Space, action_space: Space, algorithm: Algorithm, rng: np.random.Generator
-) -> Policy:
-    network = make_mlp(observation_space.size, action_space.size, algorithm, 0.01, rng)
+def make_policy(spaces: Spaces, algorithm: Algorithm, rng: np.random.Generator) -> Policy:
+    actions, grouping = spaces.actions, group(spaces.observations, algorithm)
+    encoders = make_encoders(spaces.observations, algorithm, rng)
+    features = sum(encoder.size for encoder in encoders)
+    network = make_network(features, actions.outputs, algorithm, 0.01, rng)
     log_std = moments = None
-    if isinstance(action_space, BoxSpace):
-        log_std = jax.device_put(np.full(action_space.size, algorithm.log_std_init, np.float32))
-    if isinstance(observation_space, BoxSpace) and algorithm.normalize_observations:
-        moments = Moments.empty(observation_space.size)
-    return Policy(Actor(network, log_std), moments, observation_space, action_space)
+    if actions.continuous:
+        log_std = jax.device_put(np.full(actions.continuous, algorithm.log_std_init, np.float32))
+    if grouping.numbers and algorithm.normalize_observations:
+        moments = Moments.empty(encoders[0].size)
+    return Policy(Actor(network, log_std, encoders, actions), moments, spaces, grouping)
+
+
+def _side_by_side(arrays: list[Array]) -> Array:
+    return jnp.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)

@@ -15,8 +15,10 @@ from policygrad.estimators.arrays import shift_up
 from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.policy import Actor, Policy
 from policygrad.training.rows import Rows, Spans, map_where
+from policygrad.training.samples import Samples, for_policy
 
 _SMALL_CHUNK = 64
+_IMAGE_CHUNK = 32  # more would fall out of the processor's cache
 
 
 class Values(NamedTuple):
@@ -27,8 +29,10 @@ class Values(NamedTuple):
     q_values: Any = None
 
 
-def chunk_size(algorithm: Algorithm) -> int:
+def chunk_size(algorithm: Algorithm, policy: Policy) -> int:
     """Rows that go through a network at once. Whole episodes leave the last chunk part empty."""
+    if policy.grouping.images and jax.default_backend() == "cpu":
+        return _IMAGE_CHUNK
     return 256 if algorithm.episodes else 2048
 
 
@@ -50,12 +54,14 @@ def make_batch(
         td_steps=algorithm.td_steps,
     )
     if algorithm.estimator.baseline.score_norms:
-        lengths = jnp.sum(experience.valid, axis=0, dtype=jnp.int32)
+        steps = Samples.of(policy, experience.flat(), None)
+        samples, present = for_policy(steps, experience, len(experience.valid))
+        lengths = jnp.sum(present, axis=0, dtype=jnp.int32)
         columns = Spans(jnp.arange(lengths.size, dtype=jnp.int32), lengths, lengths.size)
-        batch = batch._replace(score_norms=score_norms(policy, experience.flat(), columns))
+        batch = batch._replace(score_norms=score_norms(policy.actor, samples, columns))
     if critic is None:
         return batch
-    values = critic_values(experience, policy, critic, key, chunk_size(algorithm))
+    values = critic_values(experience, policy, critic, key, chunk_size(algorithm, policy))
     return batch._replace(**values._asdict())
 
 
@@ -65,25 +71,25 @@ def critic_values(
     critic, return_scale = scaled
     flat, shape = experience.flat(), experience.valid.shape
 
-    def state_values(observations: Array, mask: Array, key: Array, chunk: int) -> Array:
+    def state_values(seen: Any, mask: Array, key: Array, chunk: int) -> Array:
         def evaluate(rows: Rows) -> Array:
-            features = policy.features(rows.take(observations))
             return critic.state_value(
-                features, policy.actor, jax.random.fold_in(key, rows.index[0])
+                policy.inputs(*rows.take(seen)),
+                policy.actor,
+                jax.random.fold_in(key, rows.index[0]),
             )
 
         return return_scale * map_where(mask.ravel(), evaluate, chunk).reshape(shape)
 
     def action_values(rows: Rows) -> Array:
-        observations, actions = rows.take((flat.observation, flat.action))
-        return critic(policy.features(observations), actions)
+        return critic(policy.inputs(*rows.take(flat.seen)), rows.take(flat.action))
 
     keys = jax.random.split(key)
-    values = state_values(flat.observation, experience.valid, keys[0], chunk)
+    values = state_values(flat.seen, experience.valid, keys[0], chunk)
     # A successor's value is the next row's, unless a time limit or the rollout's end came between.
     follows = shift_up(experience.valid, 1) & ~experience.ended
     cut = experience.valid & ~follows & ~experience.terminated
-    cut_values = state_values(flat.next_observation, cut, keys[1], _SMALL_CHUNK)
+    cut_values = state_values(flat.seen_next, cut, keys[1], _SMALL_CHUNK)
     q_values = None
     if scaled.kind == "q":
         q_values = return_scale * map_where(flat.valid, action_values, chunk).reshape(shape)
@@ -99,16 +105,16 @@ def value_targets(batch: Batch, algorithm: Algorithm) -> Array:
     return targets
 
 
-def score_norms(policy: Policy, flat: Experience, episodes: Spans) -> Array:
+def score_norms(actor: Actor, samples: Samples, episodes: Spans) -> Array:
     """‖Σ_t ∇log π(a_t | s_t)‖² of each episode. One gradient is held at a time."""
 
     def log_prob(actor: Actor, rows: Rows) -> Array:
-        observations, actions = rows.take((flat.observation, flat.action))
-        log_probs = actor(policy.features(observations)).log_prob(actions)
+        chunk: Samples = rows.take(samples)
+        log_probs = chunk.total(chunk.distribution(actor).log_prob(chunk.action))
         return jnp.sum(jnp.where(rows.mask(), log_probs, 0.0))
 
     return episodes.map_sums(
-        partial(jax.grad(log_prob), policy.actor),
+        partial(jax.grad(log_prob), actor),
         lambda score: jnp.sum(ravel_pytree(score)[0] ** 2),
-        _SMALL_CHUNK,
+        _SMALL_CHUNK if samples.valid is None else 1,
     )

@@ -18,17 +18,19 @@ from policygrad.collect.experience import Experience
 from policygrad.estimators import LADDER
 from policygrad.policies.critics import Critic, ScaledCritic, make_critic
 from policygrad.policies.moments import Moments
-from policygrad.policies.policy import Policy
+from policygrad.policies.policy import Actor, Policy
 from policygrad.programs import program
 from policygrad.training.descent import Descent, descend, start_optimizer
 from policygrad.training.estimate import chunk_size, make_batch, value_targets
-from policygrad.training.losses import Samples, actor_loss, critic_loss
+from policygrad.training.losses import actor_loss, critic_loss
 from policygrad.training.metrics import Metrics, explained_variance, running_returns, summarize
 from policygrad.training.noise import GradientNoise
 from policygrad.training.rows import Rows
+from policygrad.training.samples import Samples, for_policy
 
 # Batches of whole episodes are large and few, so one step on each would leave the critic behind.
 _CRITIC_MINIBATCH = 256
+_FEWEST_WINDOWS = 8  # at once, since a recurrence costs little more for several than for one
 
 # Real-valued settings are a program's inputs, so changing one does not compile it again.
 _IS_REAL = {field.name: field.type is float for field in dataclasses.fields(Algorithm)}
@@ -79,13 +81,12 @@ class Learner(eqx.Module):
         if algorithm.normalize_advantage:
             weights = Moments.of(weights, flat.valid).standardize(weights)
 
-        samples = Samples(policy.features(flat.observation), flat.action, flat.log_prob, weights)
-        descent, loss = self._actor_descent(), partial(actor_loss, algorithm, gain)
-        actor, actor_optimizer, diagnostics = descend(
-            descent, loss, policy.actor, self.actor_optimizer, samples, rows, shuffle_key
+        samples = Samples.of(policy, flat, weights)
+        actor, actor_optimizer, noise, diagnostics = self._improve_actor(
+            samples, experience, gain, shuffle_key
         )
-        noise = self.noise.after(algorithm, loss, policy.actor, samples, experience.valid)
-        metrics = summarize(experience, returns[:, 0], descent.learning_rate, diagnostics, noise)
+        rate = self._scheduled(algorithm.learning_rate)
+        metrics = summarize(experience, returns[:, 0], rate, diagnostics, noise)
 
         critic_optimizer = self.critic_optimizer
         if critic is not None:
@@ -122,23 +123,42 @@ class Learner(eqx.Module):
             return None
         return ScaledCritic(self.critic, _return_scale(self.return_moments))
 
-    def _actor_descent(self) -> Descent:
-        algorithm = self.algorithm
-        return Descent(
+    def _improve_actor(
+        self, steps: Samples, experience: Experience, gain: Array | float, key: Array
+    ) -> tuple[Actor, optax.OptState, GradientNoise, Array]:
+        algorithm, actor, length = self.algorithm, self.policy.actor, len(experience.valid)
+        window = 1
+        if experience.memory is not None:
+            most = min(algorithm.bptt_steps, algorithm.batch_size or length, length)
+            window = length if algorithm.episodes else most
+        samples, present = for_policy(steps, experience, window)
+        rows, count = Rows.where(present.ravel()), jnp.sum(experience.valid)
+        # Means are taken over samples, and a window's loss is a sum over its steps.
+        share = 1.0 if window == 1 else (rows.count / jnp.maximum(count, 1)).astype(jnp.float32)
+        loss = partial(actor_loss, algorithm, gain * share)
+        descent = Descent(
             algorithm.optimizer,
             self._scheduled(algorithm.learning_rate),
             algorithm.max_grad_norm,
             algorithm.n_epochs,
-            algorithm.batch_size,
-            chunk_size(algorithm),
+            algorithm.batch_size and max(algorithm.batch_size // window, 1),
+            max(chunk_size(algorithm, self.policy) // window, _FEWEST_WINDOWS),
         )
+        improved, optimizer, diagnostics = descend(
+            descent, loss, actor, self.actor_optimizer, samples, rows, key
+        )
+        noise = self.noise.after(descent, loss, actor, samples, present, count)
+        return improved, optimizer, noise, share * diagnostics
 
     def _critic_descent(self) -> Descent:
         algorithm = self.algorithm
-        return self._actor_descent()._replace(
-            optimizer="adam",
-            learning_rate=self._scheduled(algorithm.critic_learning_rate),
-            batch_size=algorithm.batch_size or (_CRITIC_MINIBATCH if algorithm.episodes else None),
+        return Descent(
+            "adam",
+            self._scheduled(algorithm.critic_learning_rate),
+            algorithm.max_grad_norm,
+            algorithm.n_epochs,
+            algorithm.batch_size or (_CRITIC_MINIBATCH if algorithm.episodes else None),
+            chunk_size(algorithm, self.policy),
         )
 
     def _scheduled(self, rate: float) -> Array | float:

@@ -1,5 +1,6 @@
 """The one training loop: collect, learn, report, and at the end evaluate."""
 
+import dataclasses
 import json
 import time
 from collections.abc import Callable
@@ -11,15 +12,14 @@ from typing import Any
 import numpy as np
 
 from policygrad import runs
-from policygrad.algorithms import Algorithm
+from policygrad.algorithms import PRESETS, Algorithm, most_steps
 from policygrad.collect import make_collector
 from policygrad.envs.task import EnvLike, Task, find_task
-from policygrad.errors import DivergedError
+from policygrad.errors import DivergedError, UsageError
 from policygrad.evaluation import Evaluation, evaluate
 from policygrad.jobs import Job, plan
 from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.policy import Policy, make_policy
-from policygrad.policies.spaces import describe_spaces
 from policygrad.settings import declared
 from policygrad.training.history import History, Progress
 from policygrad.training.learner import make_learner
@@ -67,20 +67,23 @@ def train(
 ) -> Run:
     """Train a policy, then score its greedy actions on the real environment.
 
-    `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, a function that makes an
-    environment, or a `CompiledEnv`. `algorithm` comes from `ppo()`, `a2c()` or `reinforce()`, or is
+    `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, an environment, a vector
+    environment, a `CompiledEnv`, or a function that makes one of those.
+    `algorithm` comes from `ppo()`, `a2c()` or `reinforce()`, or is
     one of their names. `settings` are the run's (`total_steps`, `seed`, `out`, `env_kwargs`,
-    `max_episode_steps`, `eval_episodes`) and, unless `algorithm` is already made, the algorithm's.
+    `max_episode_steps`, `eval_episodes`, `workers`, `worker_timeout`)
+    and, unless `algorithm` is already made, the algorithm's.
     Nothing is written without `out`.
     """
     job, algorithm = plan(algorithm, settings)
     total_steps = job.total_steps
     task = find_task(env, job.env_kwargs, job.max_episode_steps)
-    spaces = describe_spaces(task.observation_space, task.action_space)
+    task = task.staffed(job.workers, job.worker_timeout, total_steps)
+    algorithm = _fitted(algorithm, task)
 
     network_seed, collector_seed = np.random.SeedSequence(job.seed).spawn(2)
     rng, history = np.random.default_rng(network_seed), History()
-    policy = make_policy(*spaces, algorithm, rng)
+    policy = make_policy(task.spaces, algorithm, rng)
 
     def report(seconds: float) -> None:
         if progress:
@@ -116,7 +119,12 @@ def train(
     return Run(
         env=task.name,
         steps=history.steps,
-        evaluation=evaluate(policy, task, job.eval_episodes, job.seed),
+        evaluation=evaluate(
+            policy,
+            task.staffed(job.workers or 0, job.worker_timeout, 0),
+            job.eval_episodes,
+            job.seed,
+        ),
         training_return=history.recent_return(),
         compile_seconds=prepared - started,
         train_seconds=seconds,
@@ -130,14 +138,33 @@ def train(
     )
 
 
+def _fitted(algorithm: Algorithm, task: Task) -> Algorithm:
+    """With the task's own number of copies, where it has one, and about the same batch."""
+    copies, steps = task.source.copies, algorithm.n_envs * algorithm.n_steps
+    if copies and copies != algorithm.n_envs:
+        if algorithm.n_envs != min(Algorithm.n_envs, algorithm.episodes or Algorithm.n_envs):
+            raise UsageError(f"{task.name} comes with {copies} copies. Leave n_envs out.")
+        n_steps = algorithm.n_steps
+        if n_steps == PRESETS[algorithm.name].n_steps:
+            n_steps = max(steps // copies, n_steps)
+        algorithm = dataclasses.replace(algorithm, n_envs=copies, n_steps=n_steps)
+    most = most_steps(task.spaces.observations.nbytes)
+    if not algorithm.episodes and algorithm.n_envs * algorithm.n_steps > most:
+        raise UsageError(
+            f"A batch can hold {most:,} of these observations. Lower n_envs or n_steps."
+        )
+    return algorithm
+
+
 def _describe(env: EnvLike, job: Job, algorithm: Algorithm) -> dict[str, Any]:
     settings = {name: getattr(algorithm, name) for name in declared(Algorithm)}
+    network = "file.py:name" if callable(algorithm.network) else algorithm.network
     description = {
         "env": str(env) if isinstance(env, str | Path) else None,
         **{name: value for name, value in vars(job).items() if name != "out"},
         "algo": algorithm.name,
         "critic": algorithm.estimator.critic,
-        "settings": settings | {"estimator": algorithm.estimator.name},
+        "settings": settings | {"estimator": algorithm.estimator.name, "network": network},
     }
     try:
         json.dumps(job.env_kwargs)

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from policygrad.algorithms import Algorithm
 from policygrad.policies.policy import Actor
-from policygrad.training.descent import Loss
+from policygrad.training.descent import Descent, Loss
 from policygrad.training.rows import Rows, Spans
 
 _EPOCHS_FOR_ONE_READING = 24  # a reading costs about one epoch of the policy's descent
@@ -31,17 +30,19 @@ class GradientNoise(NamedTuple):
         return GradientNoise(jnp.zeros((), jnp.int32), jnp.zeros(3, jnp.float32))
 
     def after(
-        self, algorithm: Algorithm, loss: Loss, actor: Actor, samples: Any, valid: Array
+        self, descent: Descent, loss: Loss, actor: Actor, samples: Any, valid: Array, steps: Array
     ) -> "GradientNoise":
         """With this update counted, and its batch read if that is due."""
         if valid.shape[1] < 2:
             return self
-        due = self.updates % math.ceil(_EPOCHS_FOR_ONE_READING / algorithm.n_epochs) == 0
-        sums = jax.lax.cond(
-            due,
-            lambda: _MEMORY * self.sums + read_noise(loss, actor, samples, valid),
-            lambda: self.sums,
-        )
+        due = self.updates % math.ceil(_EPOCHS_FOR_ONE_READING / descent.n_epochs) == 0
+
+        def with_reading() -> Array:
+            chunk = min(descent.chunk, descent.batch_size or _CHUNK, _CHUNK)
+            signal, noise = _read(loss, actor, samples, valid, chunk)
+            return _MEMORY * self.sums + jnp.stack([signal, noise, noise * steps])
+
+        sums = jax.lax.cond(due, with_reading, lambda: self.sums)
         return GradientNoise(self.updates + 1, sums)
 
     def figures(self) -> tuple[Array, Array]:
@@ -51,25 +52,28 @@ class GradientNoise(NamedTuple):
         return ratio, jnp.where(signal > 0, noise_of_a_step / signal, jnp.nan)
 
 
-def read_noise(loss: Loss, actor: Actor, samples: Any, valid: Array) -> Array:
-    """Unbiased for `GradientNoise.sums`, since the columns of a batch are independent."""
+def _read(loss: Loss, actor: Actor, samples: Any, valid: Array, chunk: int) -> tuple[Array, Array]:
+    """The signal and the noise without bias, since the columns of a batch are independent."""
     columns = valid.shape[1]
     groups = min(_MOST_GROUPS, columns)
-    width, steps = columns // groups, jnp.sum(valid, dtype=jnp.float32)
-    cells, filled = len(valid) * width, jnp.sum(valid.any(axis=1), dtype=jnp.int32) * width
+    width, count = columns // groups, jnp.maximum(jnp.sum(valid, dtype=jnp.float32), 1)
+    cells, filled = (
+        len(valid) * width,
+        jnp.max(jnp.where(valid, jnp.arange(1, len(valid) + 1, dtype=jnp.int32)[:, None], 0))
+        * width,
+    )
 
     def chunk_loss(actor: Actor, places: Rows) -> Array:
         group, row, column = jnp.unravel_index(places.index, (groups, len(valid), width))
         rows = Rows(row * columns + group * width + column, places.count)
         losses, _ = loss(actor, rows.take(samples))
         counted = rows.mask() & rows.take(valid.ravel())
-        return jnp.sum(jnp.where(counted, losses, 0.0)) * (columns / width) / steps
+        return jnp.sum(jnp.where(counted, losses, 0.0)) * (columns / width) / count
 
     spans = Spans(cells * jnp.arange(groups, dtype=jnp.int32), jnp.full(groups, filled))
     estimates = spans.map_sums(
-        lambda rows: ravel_pytree(jax.grad(chunk_loss)(actor, rows))[0], lambda sums: sums, _CHUNK
+        lambda rows: ravel_pytree(jax.grad(chunk_loss)(actor, rows))[0], lambda sums: sums, chunk
     )
     mean = estimates.mean(axis=0)
     variance = jnp.sum((estimates - mean[None]) ** 2) / (groups - 1)
-    noise = variance * width / columns
-    return jnp.stack([jnp.sum(mean**2) - variance / groups, noise, noise * steps])
+    return jnp.sum(mean**2) - variance / groups, variance * width / columns

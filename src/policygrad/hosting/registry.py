@@ -21,8 +21,9 @@ _GYMNASIUM_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "phys2d": "jax", "tab
 
 
 def make_registered(
-    name: str, spec: EnvSpec, kwargs: Mapping[str, Any], max_episode_steps: int | None
+    name: str, kwargs: Mapping[str, Any], max_episode_steps: int | None
 ) -> gym.Env[Any, Any]:
+    spec = _find_spec(name)
     try:
         _check_kwargs(spec, kwargs)
         return gym.make(spec.id, **{"max_episode_steps": max_episode_steps, **kwargs})
@@ -37,7 +38,7 @@ def make_registered(
         raise UsageError(f"Cannot make {name}: {error}") from None
 
 
-def find_spec(name: str) -> EnvSpec:
+def _find_spec(name: str) -> EnvSpec:
     """The registration of `Id` or `module:Id`."""
     module, _, env_id = name.rpartition(":") if name[:1].isidentifier() else ("", "", name)
     if module:

@@ -1,0 +1,149 @@
+"""Copies of a Gymnasium environment in this process, with what they return checked and copied."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from policygrad.errors import BadOutputError, UsageError
+from policygrad.hosting.board import Board
+from policygrad.spaces import MASK_KEY, Spaces
+from policygrad.spaces.actions import NOTHING_ALLOWED
+from policygrad.spaces.layout import MisfitError
+
+Env: TypeAlias = gym.Env[Any, Any]
+
+_LARGEST = float(np.finfo(np.float32).max)
+_FOUR_VALUES = "Gymnasium's step returns observation, reward, terminated, truncated and info."
+
+
+def episode_seeds(seed: np.random.SeedSequence, count: int, *, evaluation: bool) -> list[int]:
+    """Training's seeds are even and evaluation's are odd, so the two never meet."""
+    return [int(word) // 4 * 2 + evaluation for word in seed.generate_state(count)]
+
+
+def unpack_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise MisfitError("no (observation, info) pair", "Gymnasium's reset returns both.")
+    return result[0], result[1]
+
+
+def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:
+    if not isinstance(result, tuple | list):
+        raise MisfitError(reprlib.repr(result), _FOUR_VALUES)
+    if len(result) != 5:
+        raise MisfitError(f"{len(result)} values", _FOUR_VALUES)
+    return tuple(result)
+
+
+def checked_reward(reward: Any) -> float:
+    try:
+        number = float(reward if isinstance(reward, float) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise MisfitError(f"{reward!r} in its reward", "It must be one number.") from None
+    if not abs(number) <= _LARGEST:
+        raise MisfitError(f"{number} in its reward", "It must return finite numbers.")
+    return number
+
+
+def checked_view(
+    spaces: Spaces, observation: Any, mask: Any, *, live: bool, batch: tuple[int, ...] = ()
+) -> list[NDArray[Any]]:
+    """The observation's leaves, then any mask. A final state needs none."""
+    arrays = spaces.observations.pack(observation, batch)
+    if spaces.masks is None:
+        if mask is not None and spaces.actions.choices:
+            raise MisfitError("its first action mask", "Give one from the first reset on.")
+        return arrays
+    if spaces.masks == "observation":
+        mask = observation[MASK_KEY]
+    if mask is None and live:
+        raise MisfitError("no action mask", "Having given one, it must give one for every state.")
+    actions = spaces.actions
+    flags = np.ones(actions.options, bool) if mask is None else actions.mask(mask)
+    if live and (
+        actions.blocked(flags) if len(actions.choices) > 1 else not np.count_nonzero(flags)
+    ):
+        raise MisfitError(*NOTHING_ALLOWED)
+    return [*arrays, flags]
+
+
+class LocalPool:
+    """Owns the board's rows from `first` on."""
+
+    can_wait = True
+
+    def __init__(
+        self, envs: list[Env], spaces: Spaces, board: Board, first: int = 0, *, owned: bool = True
+    ) -> None:
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise UsageError(
+                "The function returns the same environment each time. It must make a new one."
+            )
+        self.board, self._spaces, self._owned = board, spaces, owned
+        self._envs, self._steps = (
+            dict(enumerate(envs, first)),
+            dict.fromkeys(range(first, first + len(envs)), 0),
+        )
+        # Gymnasium holds a Discrete as a NumPy scalar, and all else as an array.
+        self._as_action = [
+            (lambda part: part) if leaf.kind == "Discrete" and not leaf.shape else np.array
+            for leaf in spaces.actions.leaves
+        ]
+        if spaces.masks == "method":
+            self._ask = {
+                copy: env.get_wrapper_attr("action_masks") for copy, env in self._envs.items()
+            }
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        for copy in self._envs.keys() & range(len(seeds)):
+            try:
+                self._reset(copy, seeds[copy])
+            except MisfitError as misfit:
+                raise BadOutputError(copy, self._steps[copy], *misfit.args) from None
+
+    def step(self) -> None:
+        playing = self.board.playing.tolist()
+        for copy in self._envs:
+            try:
+                if playing[copy] and self._step(copy) and self.board.restarts[copy]:
+                    self._reset(copy, None)
+            except MisfitError as misfit:
+                raise BadOutputError(copy, self._steps[copy], *misfit.args) from None
+
+    def close(self) -> None:
+        for env in self._envs.values() if self._owned else ():
+            env.close()
+
+    def _reset(self, copy: int, seed: int | None) -> None:
+        view = self._view(copy, *unpack_reset(self._envs[copy].reset(seed=seed)), live=True)
+        for array, part in zip(self.board.current, view, strict=True):
+            array[copy] = part
+
+    def _step(self, copy: int) -> bool:
+        """Whether the episode ended."""
+        board = self.board
+        self._steps[copy] += 1
+        parts = [
+            make(array[copy]) for make, array in zip(self._as_action, board.actions, strict=True)
+        ]
+        result = self._envs[copy].step(self._spaces.actions.join(parts))
+        observation, reward, terminated, truncated, info = unpack_step(result)
+        board.reward[copy] = checked_reward(reward)
+        board.terminated[copy], board.truncated[copy] = bool(terminated), bool(truncated)
+        ended = bool(terminated or truncated)
+        view = self._view(copy, observation, info, live=not ended)
+        # Copied now, since an environment may write every observation into the same array.
+        for current, successor, part in zip(board.current, board.successor, view, strict=True):
+            current[copy] = successor[copy] = part
+        return ended
+
+    def _view(self, copy: int, observation: Any, info: Any, *, live: bool) -> list[NDArray[Any]]:
+        if self._spaces.masks == "method":
+            mask = self._ask[copy]()
+        else:
+            mask = info.get(MASK_KEY) if info else None
+        return checked_view(self._spaces, observation, mask, live=live)

@@ -1,0 +1,117 @@
+"""A ready-made vector environment, in any autoreset mode, behind the board."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from numpy.typing import NDArray
+
+from policygrad.errors import BadOutputError, UsageError
+from policygrad.hosting.board import Board
+from policygrad.hosting.checked import checked_reward, checked_view, unpack_reset, unpack_step
+from policygrad.spaces import MASK_KEY, Spaces
+from policygrad.spaces.layout import MisfitError
+
+
+def autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    try:
+        return AutoresetMode(envs.metadata["autoreset_mode"])
+    except (KeyError, ValueError):
+        raise UsageError(
+            "The vector environment does not say when it resets, and a guess would corrupt episode "
+            'ends. Set its metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode.'
+        ) from None
+
+
+def seeded_reset(envs: VectorEnv[Any, Any, Any], seed: int | None) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "EnvPool seeds are fixed")
+        return envs.reset(seed=seed)
+
+
+class VectorPool:
+    can_wait = False
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any], spaces: Spaces) -> None:
+        self._envs, self._spaces = envs, spaces
+        self._mode, self.board = autoreset_mode(envs), Board(spaces, envs.num_envs)
+        self._all, self._steps = np.ones(envs.num_envs, bool), np.zeros(envs.num_envs, int)
+        self._ended = ~self._all
+
+    def reset(self, seeds: Sequence[int | None]) -> None:
+        self._ended = ~self._all
+        self._begin(self._all, seeded_reset(self._envs, seeds[0]))
+
+    def step(self) -> None:
+        board, mode = self.board, self._mode
+        # Under NEXT_STEP, the call after an ending only resets.
+        board.stepped[:] = stepped = ~self._ended if mode is AutoresetMode.NEXT_STEP else self._all
+        self._steps += stepped
+        result = self._envs.step(self._spaces.actions.join([part.copy() for part in board.actions]))
+        observations, rewards, terminated, truncated, info = self._read(0, unpack_step, result)
+        board.terminated[:] = np.logical_and(stepped, terminated)
+        board.truncated[:] = np.logical_and(stepped, truncated)
+        self._ended = ended = board.terminated | board.truncated
+        board.reward[:] = np.where(stepped, rewards, 0.0)
+        for copy in np.flatnonzero(~(abs(board.reward) < 1e38)):
+            self._read(copy, checked_reward, rewards[copy])
+
+        restarted = mode is AutoresetMode.SAME_STEP
+        self._write(self._all, observations, info, live=self._all if restarted else ~ended)
+        for successor, current in zip(board.successor, board.current, strict=True):
+            successor[:] = current
+        if restarted:
+            for copy in np.flatnonzero(ended):
+                mask = _row(info.get("final_info", {}).get(MASK_KEY), copy)
+                view = self._view(copy, info["final_obs"][copy], mask, live=False)
+                for successor, part in zip(board.successor, view, strict=True):
+                    successor[copy] = part
+        elif mode is AutoresetMode.DISABLED and ended.any():
+            self._begin(ended, self._envs.reset(options={"reset_mask": ended.copy()}))
+
+    def close(self) -> None:
+        """It stays open, for evaluation and for its owner."""
+
+    def _begin(self, copies: NDArray[np.bool_], result: Any) -> None:
+        observations, info = self._read(0, unpack_reset, result)
+        self._write(copies, observations, info, live=copies)
+
+    def _write(self, copies: NDArray[np.bool_], observations: Any, info: Any, live: Any) -> None:
+        masks = info.get(MASK_KEY)
+        if self._spaces.masks == "method":
+            masks = list(self._envs.unwrapped.call("action_masks"))  # type: ignore[attr-defined]
+        if self._spaces.masks is None:
+            try:
+                view = checked_view(
+                    self._spaces, observations, masks, live=True, batch=copies.shape
+                )
+            except MisfitError:
+                pass  # found again below, with its copy
+            else:
+                for current, part in zip(self.board.current, view, strict=True):
+                    current[copies] = part[copies]
+                return
+        for copy in np.flatnonzero(copies):
+            mask = _row(masks, copy) if info.get(f"_{MASK_KEY}", self._all)[copy] else None
+            view = self._view(copy, _row(observations, copy), mask, live=live[copy])
+            for current, part in zip(self.board.current, view, strict=True):
+                current[copy] = part
+
+    def _view(self, copy: Any, observation: Any, mask: Any, *, live: bool) -> Any:
+        return self._read(copy, lambda: checked_view(self._spaces, observation, mask, live=live))
+
+    def _read(self, copy: Any, check: Any, *returned: Any) -> Any:
+        try:
+            return check(*returned)
+        except MisfitError as misfit:
+            raise BadOutputError(int(copy), int(self._steps[copy]), *misfit.args) from None
+
+
+def _row(batch: Any, copy: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _row(part, copy) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(_row(part, copy) for part in batch)
+    return None if batch is None else batch[copy]

@@ -1,0 +1,40 @@
+"""The one place that knows Gymnasium's spaces. It loads no JAX, so that workers can use it."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import gymnasium as gym
+
+from policygrad.spaces.actions import Actions
+from policygrad.spaces.observations import Observations
+
+MaskSource: TypeAlias = Literal["observation", "info", "method"]
+MASK_KEY = "action_mask"
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """A hashable description of what an environment gives and takes."""
+
+    observations: Observations
+    actions: Actions
+    masks: MaskSource | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @staticmethod
+    def from_dict(fields: dict[str, Any]) -> "Spaces":
+        observations = Observations.from_dict(fields["observations"])
+        return Spaces(observations, Actions.from_dict(fields["actions"]), fields["masks"])
+
+
+def describe_spaces(
+    observations: gym.Space[Any], actions: gym.Space[Any], masks: MaskSource | None = None
+) -> Spaces:
+    """A mask in the observation is found here. Masks count only where an action is discrete."""
+    if isinstance(observations, gym.spaces.Dict) and MASK_KEY in observations.spaces:
+        masks = "observation"
+    described = Actions.of(actions)
+    return Spaces(Observations.of(observations), described, masks if described.choices else None)

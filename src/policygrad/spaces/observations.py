@@ -1,0 +1,84 @@
+"""Observations as the record keeps them: float32, uint8, or an int32 index counted from 0."""
+
+import reprlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policygrad.spaces.layout import Layout, Leaf, MisfitError
+
+
+@dataclass(frozen=True)
+class Observations(Layout):
+    role = "observation"
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return [
+            np.int32 if leaf.sizes else np.uint8 if leaf.dtype == "uint8" else np.float32
+            for leaf in self.leaves
+        ]
+
+    @cached_property
+    def nbytes(self) -> int:
+        pairs = zip(self.leaves, self.dtypes, strict=True)
+        return sum(leaf.size * np.dtype(dtype).itemsize for leaf, dtype in pairs)
+
+    def pack(self, observation: Any, batch: tuple[int, ...] = ()) -> list[NDArray[Any]]:
+        """One checked array for each leaf. They may share memory with the observation."""
+        if self.tree is None:
+            return [self._packed(0, observation, batch)]
+        return [
+            self._packed(place, part, batch) for place, part in enumerate(self.split(observation))
+        ]
+
+    def recorded(self, arrays: Any) -> Any:
+        """What `Experience.observation` holds: the one array, or a tuple of several."""
+        return arrays[0] if len(self.leaves) == 1 else tuple(arrays)
+
+    @cached_property
+    def _ranges(self) -> list[tuple[NDArray[Any], NDArray[Any]] | None]:
+        def of(leaf: Leaf) -> tuple[NDArray[Any], NDArray[Any]]:
+            # Unsigned and wrapping, so that any offset comes off exactly, and one test will do.
+            starts = np.array(leaf.low, leaf.dtype).astype(np.uint64)
+            return starts.reshape(leaf.shape), np.array(leaf.sizes, np.uint64).reshape(leaf.shape)
+
+        return [of(leaf) if leaf.sizes else None for leaf in self.leaves]
+
+    def _packed(self, place: int, part: Any, batch: tuple[int, ...]) -> NDArray[Any]:
+        leaf, limits = self.leaves[place], self._ranges[place]
+        # NumPy would take longer over one number than many environments take to step.
+        is_number = limits and not (batch or leaf.shape) and isinstance(part, int | np.integer)
+        if is_number and leaf.low[0] <= int(part) <= leaf.high[0]:
+            return np.array(int(part) - leaf.low[0], np.int32)
+        try:
+            array = np.asarray(part, self.dtypes[place] if limits is None else leaf.dtype)
+        except (TypeError, ValueError, OverflowError):
+            found = f"the observation{leaf.name} {reprlib.repr(part)}"
+            raise MisfitError(found, f"It must hold numbers, in shape {leaf.shape}.") from None
+        require_shape(leaf, array.shape, batch)
+        if limits is not None:
+            index = np.subtract(array.astype(np.uint64), limits[0])
+            if (index >= limits[1]).any():
+                low, high = (np.reshape(end, leaf.shape).tolist() for end in (leaf.low, leaf.high))
+                found = f"the observation{leaf.name} {reprlib.repr(array.tolist())}"
+                raise MisfitError(found, f"It must lie from {low} to {high}.")
+            return np.asarray(index, np.int32)
+        if (
+            array.dtype == np.float32
+            and np.count_nonzero(finite := np.isfinite(array)) < array.size
+        ):
+            found = f"{array[~finite][0]} in its observation{leaf.name}"
+            raise MisfitError(found, "It must return finite numbers.")
+        return array
+
+
+def require_shape(leaf: Leaf, shape: tuple[int, ...], batch: tuple[int, ...] = ()) -> None:
+    if shape != batch + leaf.shape:
+        raise MisfitError(
+            f"an observation{leaf.name} of shape {shape}",
+            f"Its observation_space has shape {leaf.shape}; make them agree.",
+        )
