@@ -46,8 +46,9 @@ def main():
         met = judged_by(scores) >= target
         missed |= not met
         print(
-            f"| {name} | {algorithm.name} | {algorithm.estimator.name} | {runs[0].steps / 1e6:.2g}M "
-            f"| {seeds} | {figure(median(scores))} | {figure(min(scores))} "
+            f"| {name} | {algorithm.name} | {algorithm.estimator.name} "
+            f"| {runs[0].steps / 1e6:.2g}M | {seeds} "
+            f"| {figure(median(scores))} | {figure(min(scores))} "
             f"| {judged_by.__name__} ≥ {target}{'' if met else ': MISSED'} |",
             flush=True,
         )

@@ -77,6 +77,13 @@ def test_each_autoreset_mode_gives_the_same_transitions(mode, masked):
         assert_array_equal(record.next_mask[:, 1], [1, 0, 1] * 2)
 
 
+def test_a_vector_of_environments_with_a_mask_method():
+    make = counter(masked=True)
+    make.action_masks = lambda self: np.arange(2) == self.count % 2
+    run = pg.train(vector(make, AutoresetMode.SAME_STEP, 2), pg.a2c(net_arch=[]), total_steps=1)
+    assert (run.policy.spaces.masks, run.return_mean) == ("method", 3)
+
+
 def test_the_filler_call_reaches_no_count_or_statistic():
     envs = vector(counter(), AutoresetMode.NEXT_STEP)
     run = pg.train(envs, pg.a2c(n_steps=4, gamma=0.5, net_arch=[]), total_steps=12)
@@ -122,7 +129,7 @@ def test_a_native_vector_learns():
 def test_vector_mistakes():
     envs = vector(counter(), AutoresetMode.NEXT_STEP, 2)
     for settings, message in [
-        ({"n_envs": 3}, "comes with 2 copies"),
+        ({"n_envs": 3}, "comes with n_envs = 2"),
         ({"workers": 2}, "workers does not apply"),
         ({"max_episode_steps": 5}, "where its copies are made"),
     ]:

@@ -50,6 +50,10 @@ class Task:
     def open(self, copies: int) -> Pool:
         return self.source.open(self.spaces, copies, self.staffing)
 
+    def briefly(self) -> "Task":
+        """For a job too short to repay workers that were not asked for."""
+        return dataclasses.replace(self, staffing=dataclasses.replace(self.staffing, steps=0))
+
     def staffed(self, workers: int | None, timeout: float, steps: int) -> "Task":
         """A compiled environment needs no workers, and results must not depend on their number."""
         staffing = Staffing(0 if self.compiled else workers, timeout, steps)

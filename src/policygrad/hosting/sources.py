@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -145,11 +145,11 @@ def from_vector(envs: VectorEnv[Any, Any, Any]) -> tuple[Source, Spaces, int | N
         return Given(envs.envs), read_spaces(envs.envs[0]), time_limit(envs.envs[0])
     spaces = describe_spaces(envs.single_observation_space, envs.single_action_space)
     if spaces.actions.choices and not spaces.masks:
-        masks: Any = "info" if MASK_KEY in seeded_reset(envs, 0)[1] else None
         ask = getattr(envs.unwrapped, "call", None)
-        if not masks and ask and all(ask("has_wrapper_attr", "action_masks")):
-            masks = "method"
-        spaces = Spaces(spaces.observations, spaces.actions, masks)
+        if ask and all(ask("has_wrapper_attr", "action_masks")):
+            spaces = replace(spaces, masks="method")
+        elif MASK_KEY in seeded_reset(envs, 0)[1]:
+            spaces = replace(spaces, masks="info")
     return Vector(envs), spaces, getattr(envs.spec, "max_episode_steps", None)
 
 

@@ -79,9 +79,10 @@ class VectorPool:
         self._write(copies, observations, info, live=copies)
 
     def _write(self, copies: NDArray[np.bool_], observations: Any, info: Any, live: Any) -> None:
-        masks = info.get(MASK_KEY)
+        masks, given = info.get(MASK_KEY), info.get(f"_{MASK_KEY}", self._all)
         if self._spaces.masks == "method":
-            masks = list(self._envs.unwrapped.call("action_masks"))  # type: ignore[attr-defined]
+            inner: Any = self._envs.unwrapped
+            masks, given = list(inner.call("action_masks")), self._all
         if self._spaces.masks is None:
             try:
                 view = checked_view(
@@ -94,7 +95,7 @@ class VectorPool:
                     current[copies] = part[copies]
                 return
         for copy in np.flatnonzero(copies):
-            mask = _row(masks, copy) if info.get(f"_{MASK_KEY}", self._all)[copy] else None
+            mask = _row(masks, copy) if given[copy] else None
             view = self._view(copy, _row(observations, copy), mask, live=live[copy])
             for current, part in zip(self.board.current, view, strict=True):
                 current[copy] = part

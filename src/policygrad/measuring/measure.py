@@ -155,7 +155,7 @@ def measure_subject(
 def _separate_episodes(sampler: Sampler, policy: Policy, size: int) -> Episodes:
     """Enough to fit a critic on."""
     length = sampler.take(4).lengths.mean()
-    most = min(most_steps(policy.spaces.observations.nbytes), 2**21)
+    most = most_steps(policy.spaces.observations.nbytes) // (2 * REFERENCE_FACTOR)
     if size * length > most:
         raise UsageError(
             f"A batch of {size:,} episodes holds about {size * length:,.0f} steps, and the limit "

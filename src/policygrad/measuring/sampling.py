@@ -89,7 +89,8 @@ class Sampling:
         first_values: Floats | None,
     ) -> Sampled:
         """`direction` is the reference's, and `first_values` holds V_0 where it is known."""
-        probes, together = lineup.gradient_probes, math.ceil(_POOL / size)
+        affordable = 4 * rows_at_once(self.subject.policy) / self.mean_length
+        probes, together = lineup.gradient_probes, math.ceil(min(_POOL, affordable) / size)
         views = [(probe, size) for probe in probes]
         views += [(probe, size * together) for probe in probes if probe.may_couple and together > 1]
         tallies: dict[object, Tally] = defaultdict(Tally)

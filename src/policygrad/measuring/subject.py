@@ -52,7 +52,9 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
     chosen = {name: given[name] for name in declared(Algorithm) if name in given}
     is_folder = isinstance(target, str | Path) and Path(target).expanduser().is_dir()
     if isinstance(target, Run) or is_folder:
-        _refuse(given, NETWORK_SETTINGS[is_folder:], "a run has its own policy")
+        # A folder may need its own network named again.
+        fixed = tuple(name for name in NETWORK_SETTINGS if name != "network" or not is_folder)
+        _refuse(given, fixed, "a run has its own policy")
         return _trained(target, given, chosen)
     _refuse(given, ("env",), "it names a saved run's environment, and the target is no run folder")
     if isinstance(target, str | Path) and _looks_like_a_folder(str(target)):
@@ -71,7 +73,7 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
     if policy.observation_moments is not None:  # training has statistics after its first batch
         with closing(
             Sampler(
-                task.staffed(task.staffing.workers or 0, task.staffing.timeout, 0),
+                task.briefly(),
                 policy,
                 sampler_seed,
             )
@@ -79,9 +81,12 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
             seen = sampler.take(_EPISODES_TO_NORMALISE).steps
         size = 1 << len(seen.valid).bit_length()  # few shapes, so few programs
         policy = _having_seen(policy, *padded((seen.observation, seen.valid), size))
-    widths = "×".join(map(str, algorithm.net_arch)) or "linear"
-    widths = "own" if algorithm.own_network else f"{widths} {algorithm.network or ''}".strip()
-    return Subject(task.name, task, policy, f"an untrained {widths} network", algorithm)
+    origin = f"an untrained {'×'.join(map(str, algorithm.net_arch)) or 'linear'} network"
+    origin += " with a memory" * (algorithm.network == "gru")
+    origin += " on pixels" * bool(policy.grouping.images)
+    if algorithm.own_network:
+        origin = "your own network, untrained"
+    return Subject(task.name, task, policy, origin, algorithm)
 
 
 def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subject:

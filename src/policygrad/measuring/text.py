@@ -58,7 +58,7 @@ def setting(measured: "Measurement") -> dict[str, str]:
     return {
         "Policy": f"{measured.policy}, {measured.parameters:,} parameters",
         "Return": _around(measured.expected_return),
-        "Reference": f"{reference}; ‖g‖² = {_relative(measured.gradient_sq)}",
+        "Reference": f"{reference}; ‖g‖² is {_relative(measured.gradient_sq)}",
         "Critics": "; ".join(f"{kind} {origin}" for kind, origin in measured.critics.items()),
         "Estimators": f"λ = {measured.gae_lambda:g}, n = {measured.td_steps}, {discount}",
         "Method": _method(measured),

@@ -68,12 +68,10 @@ def train(
     """Train a policy, then score its greedy actions on the real environment.
 
     `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, an environment, a vector
-    environment, a `CompiledEnv`, or a function that makes one of those.
-    `algorithm` comes from `ppo()`, `a2c()` or `reinforce()`, or is
-    one of their names. `settings` are the run's (`total_steps`, `seed`, `out`, `env_kwargs`,
-    `max_episode_steps`, `eval_episodes`, `workers`, `worker_timeout`)
-    and, unless `algorithm` is already made, the algorithm's.
-    Nothing is written without `out`.
+    environment, a `CompiledEnv`, or a function that makes one of those. `algorithm` comes from
+    `ppo()`, `a2c()` or `reinforce()`, or is one of their names. `settings` are the run's, such as
+    `total_steps`, `seed`, `out` and `workers`, and, unless `algorithm` is already made, the
+    algorithm's. Nothing is written without `out`.
     """
     job, algorithm = plan(algorithm, settings)
     total_steps = job.total_steps
@@ -119,12 +117,7 @@ def train(
     return Run(
         env=task.name,
         steps=history.steps,
-        evaluation=evaluate(
-            policy,
-            task.staffed(job.workers or 0, job.worker_timeout, 0),
-            job.eval_episodes,
-            job.seed,
-        ),
+        evaluation=evaluate(policy, task.briefly(), job.eval_episodes, job.seed),
         training_return=history.recent_return(),
         compile_seconds=prepared - started,
         train_seconds=seconds,
@@ -143,7 +136,7 @@ def _fitted(algorithm: Algorithm, task: Task) -> Algorithm:
     copies, steps = task.source.copies, algorithm.n_envs * algorithm.n_steps
     if copies and copies != algorithm.n_envs:
         if algorithm.n_envs != min(Algorithm.n_envs, algorithm.episodes or Algorithm.n_envs):
-            raise UsageError(f"{task.name} comes with {copies} copies. Leave n_envs out.")
+            raise UsageError(f"{task.name} comes with n_envs = {copies}. Leave n_envs out.")
         n_steps = algorithm.n_steps
         if n_steps == PRESETS[algorithm.name].n_steps:
             n_steps = max(steps // copies, n_steps)
