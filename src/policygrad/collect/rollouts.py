@@ -83,7 +83,8 @@ class Rollouts(eqx.Module):
             truncated=self._out_of_time(before.step),
             next_observation=next_observation,
             step=before.step,
-            valid=jnp.ones(shape, bool),
+            # Seen as a constant, a large mask would be worked through while compiling.
+            valid=jax.lax.optimization_barrier(jnp.ones(shape, bool)),
             mask=mask,
             next_mask=next_mask,
             memory=before.memory,

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
@@ -39,6 +40,8 @@ def serve(pipe: "Connection[Any, Any]", memory: int) -> None:
 
 def _unpacked(package: bytes) -> Callable[[], Env]:
     specs, function = pickle.loads(package)
+    # Importing the environment's package may register those ids again.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
     make: Callable[[], Env] = pickle.loads(function)
     for name, spec in specs.items():
         with suppress(Exception):

@@ -46,7 +46,8 @@ class Solution:
         states, actions = self.policy.shape
         outcomes, products = self.table.outcomes, scores @ scores.T
         moves, paying_moves = _flow(self.table, 1.0), _flow(self.table, outcomes.reward)
-        by_state = sparse.csr_array(sparse.block_diag(list(self.policy[:, None])))
+        pairs = np.arange(states * actions)
+        by_state = sparse.csr_array((self.policy.ravel(), (pairs // actions, pairs)))
         onward = (by_state @ moves).T
         # Each is a mean taken with the indicator of s_t = s: of the reward so far, and of how
         # often each state and action has been taken so far.
