@@ -16,6 +16,8 @@ from policygrad.errors import UsageError
 from policygrad.policies.distributions import draw_noise
 from policygrad.policies.policy import Policy
 
+_LARGEST_CONSTANT = 2**14
+
 
 class Copies(NamedTuple):
     state: Any
@@ -74,6 +76,9 @@ class Rollouts(eqx.Module):
         )
         observation, mask = jax.vmap(view)(before.state)
         next_observation, next_mask = jax.vmap(view)(state)
+        valid = jnp.ones(shape, bool)
+        if valid.size > _LARGEST_CONSTANT:  # XLA would work through it while compiling
+            valid = jax.lax.optimization_barrier(valid)
         return copies, Experience(
             observation=observation,
             action=action,
@@ -83,8 +88,7 @@ class Rollouts(eqx.Module):
             truncated=self._out_of_time(before.step),
             next_observation=next_observation,
             step=before.step,
-            # Seen as a constant, a large mask would be worked through while compiling.
-            valid=jax.lax.optimization_barrier(jnp.ones(shape, bool)),
+            valid=valid,
             mask=mask,
             next_mask=next_mask,
             memory=before.memory,

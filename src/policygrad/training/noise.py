@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from policygrad.policies.networks import product
 from policygrad.policies.policy import Actor
 from policygrad.training.descent import Descent, Loss
 from policygrad.training.rows import Rows, Spans
@@ -15,7 +16,7 @@ from policygrad.training.rows import Rows, Spans
 _EPOCHS_FOR_ONE_READING = 24  # a reading costs about one epoch of the policy's descent
 _MOST_GROUPS = 4
 _MEMORY = 0.8
-_CHUNK = 128
+_CHUNK = 256
 
 
 class GradientNoise(NamedTuple):
@@ -74,6 +75,8 @@ def _read(loss: Loss, actor: Actor, samples: Any, valid: Array, chunk: int) -> t
     estimates = spans.map_sums(
         lambda rows: ravel_pytree(jax.grad(chunk_loss)(actor, rows))[0], lambda sums: sums, chunk
     )
-    mean = estimates.mean(axis=0)
-    variance = jnp.sum((estimates - mean[None]) ** 2) / (groups - 1)
-    return jnp.sum(mean**2) - variance / groups, variance * width / columns
+    # Between independent groups only the signal is left. Each group's own product has noise too.
+    products = product(estimates, estimates.T)
+    own = jnp.trace(products) / groups
+    signal = (jnp.sum(products) / groups - own) / (groups - 1)
+    return signal, (own - signal) * width / columns
