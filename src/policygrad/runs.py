@@ -111,9 +111,8 @@ def load_critic(run: str | Path, policy: Policy, algorithm: Algorithm) -> Scaled
 def networks(run: str | Path, network: Any) -> Algorithm:
     """An algorithm with the run's settings for its networks."""
     with _reading(run):
-        saved = checked(
-            Algorithm, {name: describe(run)["settings"][name] for name in NETWORK_SETTINGS}
-        )
+        settings = describe(run)["settings"]
+        saved = checked(Algorithm, {name: settings[name] for name in NETWORK_SETTINGS})
     algorithm = dataclasses.replace(PRESETS["ppo"], **saved)
     if algorithm.own_network and network is None:
         raise UsageError(

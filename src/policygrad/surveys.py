@@ -17,6 +17,7 @@ EXACT_RUNGS = {
     "td-exact": "td",
 }
 """Each is the named rung, given the true baseline or critic."""
+RUNGS = LADDER | {name: LADDER[rung] for name, rung in EXACT_RUNGS.items()}
 
 JOB_SETTINGS = ("seed", "env_kwargs", "max_episode_steps", "workers", "worker_timeout")
 ESTIMATOR_SETTINGS = ("gae_lambda", "td_steps", "discount_steps")
@@ -60,12 +61,11 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def find_estimators(wanted: tuple[Any, ...]) -> dict[str, Estimator]:
     found: dict[str, Estimator] = {}
-    named = LADDER | {name: LADDER[rung] for name, rung in EXACT_RUNGS.items()}
     for item in wanted:
-        estimator = find_estimator(item, named)
-        name = item if isinstance(item, str) and item in named else estimator.name
+        estimator = find_estimator(item, RUNGS)
+        name = item if isinstance(item, str) and item in RUNGS else estimator.name
         if found.get(name, estimator) is not estimator or (
-            name in EXACT_RUNGS and named[name] is not estimator
+            name in EXACT_RUNGS and RUNGS[name] is not estimator
         ):
             raise UsageError(f"Two estimators are called {name}. Give each a name of its own.")
         found[name] = estimator

@@ -9,7 +9,7 @@ from policygrad.errors import UsageError
 from policygrad.estimators import CREDITS, LADDER, Estimator, constant
 from policygrad.measuring.exact import Exact
 from policygrad.measuring.probes import Probe
-from policygrad.surveys import EXACT_RUNGS
+from policygrad.surveys import EXACT_RUNGS, RUNGS
 
 _LAMBDAS = (0.0, 0.5, 0.8, 0.9, 0.95, 0.99, 1.0)
 _TARGET_CREDITS = {"mc": "reward-to-go", "lambda": "lambda", "n-step": "n-step", "td": "td"}
@@ -45,8 +45,7 @@ def choose(
         return None
 
     if wanted is None:
-        every = LADDER | {name: LADDER[rung] for name, rung in EXACT_RUNGS.items()}
-        return {name: found for name, found in every.items() if not obstacle(name, found)}
+        return {name: found for name, found in RUNGS.items() if not obstacle(name, found)}
     for name, estimator in wanted.items():
         if reason := obstacle(name, estimator):
             raise UsageError(f"{name} {reason}.")

@@ -120,7 +120,7 @@ def measure_subject(
         errors = {probe: enumeration.first_step_error(probe) for probe in errors}
     spread = errors[lineup.value_targets["mc"]].variance
     return Measurement(
-        target=subject.name,
+        target=subject.task.name,
         policy=subject.origin,
         parameters=gradients.parameters,
         folded=gradients.coordinates < gradients.parameters,

@@ -36,7 +36,6 @@ _PLAIN = dataclasses.replace(PRESETS["reinforce"], gamma=1.0, value_target="mc",
 
 @dataclass(frozen=True)
 class Subject:
-    name: str
     task: Task
     policy: Policy
     origin: str
@@ -68,16 +67,10 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
         _refuse(given, NETWORK_SETTINGS, "an MDP's policy is the softmax of its logits")
         table = MLP([jax.device_put(mdp.logits.astype(np.float32))], [], algorithm.activation)
         policy = dataclasses.replace(policy, actor=dataclasses.replace(policy.actor, network=table))
-        return Subject(task.name, task, policy, "the softmax of its logits", algorithm, mdp=mdp)
+        return Subject(task, policy, "the softmax of its logits", algorithm, mdp=mdp)
 
     if policy.observation_moments is not None:  # training has statistics after its first batch
-        with closing(
-            Sampler(
-                task.briefly(),
-                policy,
-                sampler_seed,
-            )
-        ) as sampler:
+        with closing(Sampler(task.briefly(), policy, sampler_seed)) as sampler:
             seen = sampler.take(_EPISODES_TO_NORMALISE).steps
         size = 1 << len(seen.valid).bit_length()  # few shapes, so few programs
         policy = _having_seen(policy, *padded((seen.observation, seen.valid), size))
@@ -86,7 +79,7 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
     origin += " on pixels" * bool(policy.grouping.images)
     if algorithm.own_network:
         origin = "your own network, untrained"
-    return Subject(task.name, task, policy, origin, algorithm)
+    return Subject(task, policy, origin, algorithm)
 
 
 def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subject:
@@ -109,7 +102,7 @@ def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subj
     if algorithm.gamma != saved["gamma"]:
         critic = None  # it predicts another return
     policy = dataclasses.replace(policy, spaces=task.spaces)  # it may give masks in another way
-    return Subject(task.name, _ready(task, given), policy, origin, algorithm, critic)
+    return Subject(_ready(task, given), policy, origin, algorithm, critic)
 
 
 def _ready(task: Task, given: Mapping[str, Any]) -> Task:
