@@ -13,7 +13,7 @@ MONTE_CARLO = [*list(LADDER)[:6], "mean-baseline-naive", "immediate-reward"]
 
 @pytest.mark.parametrize("name", LADDER)
 def test_an_estimator_picks_its_algorithm_and_brings_its_batch(name):
-    _, algorithm = plan(None, {"estimator": name})
+    _, algorithm = plan("CartPole-v1", None, {"estimator": name})
     assert algorithm.name == ("reinforce" if name in MONTE_CARLO else "a2c")
     assert (algorithm.gamma == 1) == (name in MONTE_CARLO)
     assert bool(pg.ppo(estimator=name).episodes) == (name in MONTE_CARLO)
@@ -37,8 +37,12 @@ def test_the_plain_step_has_no_schedule_or_clipping_unless_asked():
 
 
 def test_flag_text_and_python_values_agree():
-    as_text = plan("ppo", {"total_steps": "1e6", "net_arch": "[32, 16]", "gamma": "0.9"})
-    assert as_text == plan(pg.ppo(net_arch=[32, 16], gamma=0.9), {"total_steps": 1_000_000})
+    as_text = plan(
+        "CartPole-v1", "ppo", {"total_steps": "1e6", "net_arch": "[32, 16]", "gamma": "0.9"}
+    )
+    assert as_text == plan(
+        "CartPole-v1", pg.ppo(net_arch=[32, 16], gamma=0.9), {"total_steps": 1_000_000}
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,4 +81,4 @@ def test_flag_text_and_python_values_agree():
 )
 def test_refusals_give_the_reason(algo, settings, message):
     with pytest.raises(pg.UsageError, match=message):
-        plan(algo, settings)
+        plan("CartPole-v1", algo, settings)

@@ -51,6 +51,7 @@ def test_train_then_eval(cache):
     assert "\x1b" not in done.stderr
 
     scored = json.loads(run("eval", result["run"], "--json").stdout)
+    assert scored.pop("return_interval") == [500, 500]
     assert scored == {"episodes": 30} | {key: result[key] for key in ("return_mean", "return_std")}
     assert "differ" in run("eval", result["run"], "--env", "Acrobot-v1").stderr
 
@@ -86,14 +87,26 @@ def test_users_own_code():
     assert "in broken" in crashed.stderr
 
 
-def test_an_interrupted_run_keeps_its_policy():
-    arguments = ["train", "CartPole-v1", "--total-steps", "3e6", "--out", "r"]
-    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_job_resumes_to_the_same_files(sent):
+    arguments = ["train", "CartPole-v1", "--total-steps", "150000", "--eval-episodes", "1"]
+    pace = ["--checkpoint-seconds", "0"] * (sent == signal.SIGKILL)
+    command = [*COMMAND, *arguments, *pace, "--resume"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "steps/s" in line)
-        process.send_signal(signal.SIGINT)
-        assert "The policy so far is in r" in process.stderr.read()
-    assert process.returncode == 130
-    assert pg.load("r").observation_moments.count >= 300_000
+        process.send_signal(sent)
+        said = process.stderr.read()
+    folder = Path("runs/CartPole-v1-ppo-1")
+    if sent != signal.SIGKILL:
+        assert f"saved in {folder}" in said
+        assert process.returncode == 128 + sent
+
+    done = run(*arguments, "--resume", "--json")
+    assert 0 < json.loads(done.stdout)["resumed_from"] < 150_000
+    assert f"Resuming {folder} at step" in done.stderr
+    pg.train("CartPole-v1", total_steps=150_000, eval_episodes=1, out="whole")
+    for name in ("checkpoint.safetensors", "metrics.csv"):
+        assert (folder / name).read_bytes() == Path("whole", name).read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -114,6 +127,8 @@ def test_an_interrupted_run_keeps_its_policy():
         ("train CartPole-v1 --gamma 2", "gamma must be a number from 0 to 1"),
         ("train CartPole-v1 --algo reinforce --n-steps 8", "whole episodes"),
         ("eval nowhere", "holds no saved run"),
+        ("report nowhere", "holds no saved run"),
+        ("train --config absent.toml", "Cannot read absent.toml"),
     ],
 )
 def test_a_mistake_gets_one_line_before_any_compiling(arguments, message):

@@ -38,9 +38,9 @@ def test_commands_are_accepted(monkeypatch):
     for name, *arguments in (shlex.split(line, comments=True) for line in lines):
         given = policygrad.commands[name].make_context(name, arguments).params
         if name == "train":
-            find_task(given.pop("env"))
             del given["as_json"]
-            plan(given.pop("algo"), given)
+            if not given["config"]:
+                find_task(plan(given.pop("env"), given.pop("algo"), given)[0].env)
         elif name == "measure":
             for key in ("target", "report", "as_json"):
                 del given[key]

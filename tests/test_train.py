@@ -1,6 +1,5 @@
 """`train` from end to end."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from toys import MDPS, ROOT, Counter, Scripted
 
 import policygrad as pg
 from policygrad import evaluation
-from policygrad.envs.task import find_task
 from policygrad.estimators import LADDER, Credit, Estimator
 from policygrad.programs import program
 from policygrad.training import loop
@@ -185,46 +183,3 @@ def test_one_environment_cannot_stand_for_many_copies():
     env = gym.make("CartPole-v1")
     with pytest.raises(pg.UsageError, match="the same environment each time"):
         pg.train(lambda: env)
-
-
-class TestRunFolder:
-    @pytest.fixture
-    def run(self):
-        return pg.train("Pendulum-v1", total_steps=5000, out="a/b", eval_episodes=2)
-
-    def test_the_loaded_policy_is_the_trained_one(self, run):
-        assert jax.tree.structure(pg.load("a/b")) == jax.tree.structure(run.policy)
-        scores = evaluation.evaluate(pg.load("a/b"), find_task("Pendulum-v1"), 2, seed=0)
-        assert scores == run.evaluation
-        log = np.genfromtxt("a/b/metrics.csv", delimiter=",", names=True)
-        assert_array_equal(log["steps"], [2048, 4096, 6144])
-        assert_allclose(log["entropy"], run.metrics["entropy"], rtol=1e-6)
-
-    def test_it_is_never_overwritten(self, run):
-        before = {path: path.read_bytes() for path in run.path.iterdir()}
-        with pytest.raises(pg.UsageError, match="not empty"):
-            pg.train("CartPole-v1", out="a/b")
-        assert {path: path.read_bytes() for path in run.path.iterdir()} == before
-
-    def test_damage_and_later_formats_are_named(self, run):
-        weights = run.path / "policy.safetensors"
-        weights.write_bytes(weights.read_bytes()[:1000])
-        with pytest.raises(pg.UsageError, match="damaged"):
-            pg.load(run.path)
-        (run.path / "run.json").write_text(json.dumps({"format": 99}))
-        with pytest.raises(pg.UsageError, match="later format"):
-            pg.load(run.path)
-
-    def test_keywords_that_json_cannot_hold_are_not_saved_as_something_else(self):
-        kwargs = {"desc": np.array([list("SF"), list("FG")])}
-        run = pg.train("FrozenLake-v1", "a2c", env_kwargs=kwargs, total_steps=1, out="lake")
-        saved = json.loads((run.path / "run.json").read_text())
-        assert saved["env"] is saved["env_kwargs"] is None
-
-    def test_a_failed_run_keeps_its_last_good_policy(self):
-        def make():
-            return Scripted(lambda total, _: ([0], 1 if total < 40 else np.nan, False, False, {}))
-
-        with pytest.raises(pg.UsageError, match="step 40"):
-            pg.train(make, pg.a2c(n_envs=4), out="kept")
-        assert pg.load("kept").observation_moments.count == 4 * 32

@@ -5,19 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from policygrad.algorithms import Algorithm, a2c, ppo, reinforce
+    from policygrad.deploy.export import export
+    from policygrad.deploy.scoring import evaluate
     from policygrad.display import ProgressDisplay
     from policygrad.envs import CompiledEnv, FiniteMDP
     from policygrad.errors import UsageError, WorkerError
+    from policygrad.evaluation import Evaluation
     from policygrad.measuring.measure import measure
     from policygrad.measuring.measurement import Measurement
     from policygrad.policies.policy import Policy
-    from policygrad.runs import load
+    from policygrad.reporting.page import report
+    from policygrad.runs.saved import load
     from policygrad.training.history import Progress
-    from policygrad.training.loop import Run, train
+    from policygrad.training.loop import train
+    from policygrad.training.run import Run
 
 __all__ = [
     "Algorithm",
     "CompiledEnv",
+    "Evaluation",
     "FiniteMDP",
     "Measurement",
     "Policy",
@@ -27,25 +33,33 @@ __all__ = [
     "UsageError",
     "WorkerError",
     "a2c",
+    "evaluate",
+    "export",
     "load",
     "measure",
     "ppo",
     "reinforce",
+    "report",
     "train",
 ]
 
 # Imported on first use, so that `--help` and the estimators do not wait for JAX.
 _HOMES = {
     "algorithms": ("Algorithm", "a2c", "ppo", "reinforce"),
+    "deploy.export": ("export",),
+    "deploy.scoring": ("evaluate",),
     "display": ("ProgressDisplay",),
     "envs": ("CompiledEnv", "FiniteMDP"),
     "errors": ("UsageError", "WorkerError"),
+    "evaluation": ("Evaluation",),
     "measuring.measure": ("measure",),
     "measuring.measurement": ("Measurement",),
     "policies.policy": ("Policy",),
-    "runs": ("load",),
+    "reporting.page": ("report",),
+    "runs.saved": ("load",),
     "training.history": ("Progress",),
-    "training.loop": ("Run", "train"),
+    "training.loop": ("train",),
+    "training.run": ("Run",),
 }
 
 

@@ -38,9 +38,9 @@ NETWORK_SETTINGS = (
 
 
 def _read_network(value: Any) -> Any:
-    if not (callable(value) or value in _NETWORKS or usercode.names_code(str(value))):
-        raise ValueError
-    return value
+    if callable(value) or usercode.names_code(str(value)):
+        return value
+    return choice(*_NETWORKS).read(value)
 
 
 NETWORK = Kind(
@@ -168,31 +168,62 @@ def reinforce(**settings: Any) -> Algorithm:
     return configure("reinforce", settings)
 
 
-def configure(preset: str | None, settings: Mapping[str, Any]) -> Algorithm:
-    """The preset with these settings. Without a preset, the estimator picks its own."""
+def configure(
+    preset: str | None,
+    settings: Mapping[str, Any],
+    beneath: tuple[str | None, Mapping[str, Any]] = (None, {}),
+) -> Algorithm:
+    """The preset with these settings. Without a preset, the estimator picks its own.
+
+    `beneath` is a file's preset and settings. Those that the others leave no use for are dropped.
+    """
+    given, filed = _read(settings), _read(beneath[1])
+    preset = preset or beneath[0]
+    if filed:
+        moot = set(inapplicable(_composed(preset, filed | given)))
+        moot -= inapplicable(_composed(beneath[0] or preset, filed)).keys()
+        given = {name: value for name, value in filed.items() if name not in moot} | given
+    algorithm = _composed(preset, given)
+    _refuse_nonsense(algorithm, given)
+    return algorithm
+
+
+def rung_of(algorithm: Algorithm) -> str | None:
+    """The name of its estimator, before any change of baseline, unless that is a user's own."""
+    estimator = algorithm.estimator
+    rung = LADDER.get(estimator.name.partition(" (baseline ")[0])
+    if rung is None or rung.credit != estimator.credit:
+        return None
+    return rung.name if algorithm.baseline is not None or rung is estimator else None
+
+
+def _read(settings: Mapping[str, Any]) -> dict[str, Any]:
     given = checked(Algorithm, settings)
     if "estimator" in given:
         given["estimator"] = find_estimator(given["estimator"])
+    return given
+
+
+def _composed(preset: str | None, given: Mapping[str, Any]) -> Algorithm:
+    if "estimator" in given:
         preset = preset or ("reinforce" if given["estimator"].credit.monte_carlo else "a2c")
-    preset = preset or "ppo"
+    preset = str(preset or "ppo").lower()
     if preset not in PRESETS:
-        raise unknown("algorithm", str(preset), PRESETS)
+        raise unknown("algorithm", preset, PRESETS)
     algorithm = dataclasses.replace(PRESETS[preset], **given)
     if "baseline" in given:
         algorithm = dataclasses.replace(
             algorithm, estimator=_with_baseline(algorithm.estimator, given["baseline"])
         )
-    algorithm = dataclasses.replace(algorithm, **_implied(algorithm, given))
-    _refuse_nonsense(algorithm, given)
-    return algorithm
+    return dataclasses.replace(algorithm, **_implied(algorithm, given))
 
 
 def find_estimator(
     wanted: str | Estimator | Credit | Callable[..., Any], named: Mapping[str, Estimator] = LADDER
 ) -> Estimator:
     if isinstance(wanted, str):
-        if wanted in named:
-            return named[wanted]
+        if wanted.lower() in named:
+            return named[wanted.lower()]
         if not usercode.names_code(wanted):
             raise unknown("estimator", wanted, named)
         wanted = usercode.load(wanted)
@@ -234,7 +265,8 @@ def _implied(algorithm: Algorithm, given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in implied.items() if name not in given}
 
 
-def _refuse_nonsense(algorithm: Algorithm, given: Mapping[str, Any]) -> None:
+def inapplicable(algorithm: Algorithm) -> dict[str, str]:
+    """The settings that it has no use for, each with the reason."""
     estimator, episodes = algorithm.estimator, algorithm.episodes
     ours = estimator.credit in CREDITS.values()  # a user's own credit may read any setting
     uses_lambda = estimator.credit == CREDITS["lambda"] or (
@@ -266,11 +298,16 @@ def _refuse_nonsense(algorithm: Algorithm, given: Mapping[str, Any]) -> None:
             algorithm.network != "gru" and not algorithm.own_network and "the network has no memory"
         ),
     }
-    for name, reason in reasons_against.items():
-        if reason and name in given:
+    return {name: reason for name, reason in reasons_against.items() if reason}
+
+
+def _refuse_nonsense(algorithm: Algorithm, given: Mapping[str, Any]) -> None:
+    estimator, episodes, unused = algorithm.estimator, algorithm.episodes, inapplicable(algorithm)
+    for name, reason in unused.items():
+        if name in given:
             raise UsageError(f"{name} does not apply: {reason}. Leave it out.")
-    if one_step and (algorithm.n_epochs > 1 or algorithm.batch_size):
-        raise UsageError(f"n_epochs and minibatches do not apply: {one_step}.")
+    if "batch_size" in unused and (algorithm.n_epochs > 1 or algorithm.batch_size):
+        raise UsageError(f"n_epochs and minibatches do not apply: {unused['batch_size']}.")
 
     steps = algorithm.n_envs * algorithm.n_steps
     if episodes:
@@ -286,7 +323,7 @@ def _refuse_nonsense(algorithm: Algorithm, given: Mapping[str, Any]) -> None:
             )
     elif steps > MAX_BATCH_STEPS:
         raise UsageError(f"n_envs × n_steps is {steps:,}. Keep it to {MAX_BATCH_STEPS:,} or less.")
-    elif given.get("batch_size", 0) > steps:
+    elif (algorithm.batch_size or 0) > steps and algorithm.batch_size != PRESETS["ppo"].batch_size:
         raise UsageError(
             f"batch_size {algorithm.batch_size} is more than a whole batch. "
             f"Keep it to n_envs × n_steps = {steps} or less."

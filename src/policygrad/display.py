@@ -8,6 +8,7 @@ from typing import Self
 import rich.progress
 from rich.console import Console
 
+from policygrad.pages.numbers import score
 from policygrad.training.history import Progress
 
 _LONGEST_SILENCE = 30.0
@@ -33,11 +34,11 @@ class ProgressDisplay:
     def __call__(self, progress: Progress) -> None:
         text, tenth = _status(progress), 10 * progress.steps // progress.total_steps
         if self._live:
-            total = progress.total_steps if progress.steps else None
+            total = progress.total_steps if progress.seconds else None
             self._bar.update(self._task, description=text, completed=progress.steps, total=total)
             self._bar.start()
         elif (
-            not progress.steps
+            not progress.seconds
             or tenth > self._last_tenth
             or progress.seconds > self._last_seconds + _LONGEST_SILENCE
         ):
@@ -58,13 +59,6 @@ def counting(things: str) -> Iterator[Callable[[int, int], None]]:
         yield update
 
 
-def figure(number: float | None) -> str:
-    """A return, with the digits that matter at its size."""
-    if number is None:
-        return "-"
-    return f"{number:,.1f}" if abs(number) >= 10 else f"{number:.3g}"
-
-
 def _bar(console: Console) -> rich.progress.Progress:
     return rich.progress.Progress(
         rich.progress.SpinnerColumn(),
@@ -79,13 +73,13 @@ def _bar(console: Console) -> rich.progress.Progress:
 
 
 def _status(progress: Progress) -> str:
-    if not progress.steps:
+    if not progress.seconds:
         return "Compiling"
     left = (progress.total_steps - progress.steps) / progress.steps_per_second
     return "  ".join(
         [
             f"{min(progress.steps / progress.total_steps, 1):4.0%}",
-            f"return {figure(progress.training_return):>7}",
+            f"return {score(progress.training_return):>7}",
             f"{progress.steps_per_second:9,.0f} steps/s",
             f"{timedelta(seconds=round(left))} left" if left > 0 else "evaluating",
         ]

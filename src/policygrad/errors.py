@@ -1,9 +1,11 @@
 """The errors that policygrad raises on purpose. Each message is one line: cause, then fix."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -35,7 +37,19 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
+        raise UsageError(f"Cannot write to {path}: {error.strerror or error}.") from None
+
+
+def optional(module: str, extra: str) -> Any:
+    """A module that only that extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise UsageError(
+            f'This needs {module}, which is not installed: pip install "policygrad[{extra}]"'
+        ) from None
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

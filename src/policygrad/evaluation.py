@@ -1,5 +1,7 @@
 """Scores a policy on the real environment."""
 
+import math
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -10,6 +12,7 @@ from policygrad.errors import UsageError
 from policygrad.hosting.board import Pool
 from policygrad.hosting.checked import episode_seeds
 from policygrad.policies.policy import Policy
+from policygrad.spaces import Spaces
 
 _FEW_COPIES, _MANY_COPIES = 10, 100
 
@@ -28,12 +31,31 @@ class Evaluation:
     def std(self) -> float:
         return float(np.std(self.returns))
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Student's 95% confidence interval for the expected return, given two episodes or more."""
+        from scipy.special import stdtrit
 
-def evaluate(
-    policy: Policy, task: Task, episodes: int, seed: int, *, sample: bool = False
+        if not (freedom := len(self.returns) - 1):
+            return None
+        reach = float(stdtrit(freedom, 0.975)) * self.std / math.sqrt(freedom)
+        return self.mean - reach, self.mean + reach
+
+
+def play(
+    policy: Policy,
+    task: Task,
+    episodes: int,
+    seed: int,
+    *,
+    sample: bool = False,
+    watch: Callable[[], object] | None = None,
 ) -> Evaluation:
-    """Each episode has its own seed, and every one is played out, so short ones get no favour."""
-    require_fit(policy, task)
+    """Each episode has its own seed, and every one is played out, so short ones get no favour.
+
+    `watch` is called after each reset and step.
+    """
+    require_fit(policy.spaces, task)
     seeds = episode_seeds(np.random.SeedSequence(seed), episodes, evaluation=True)
     rng = np.random.default_rng(seed) if sample else None
     most_steps = max(task.max_episode_steps or 0, LONGEST_EPISODE)
@@ -41,36 +63,42 @@ def evaluate(
     with closing(task.open(copies)) as pool:
         pool.board.restarts[:] = False
         groups = [
-            _play(policy, pool, seeds[first : first + copies], most_steps, rng)
+            _side_by_side(policy, pool, seeds[first : first + copies], most_steps, rng, watch)
             for first in range(0, episodes, copies)
         ]
     returns = tuple(total for group in groups for total in group.returns)
     return Evaluation(returns, sum(group.unfinished for group in groups))
 
 
-def require_fit(policy: Policy, task: Task) -> None:
-    ours, theirs = policy.spaces, task.spaces
+def require_fit(ours: Spaces, task: Task) -> None:
+    theirs = task.spaces
     if (ours.observations, ours.actions) != (theirs.observations, theirs.actions):
         raise UsageError(f"The spaces of {task.name} differ from those the policy was trained on.")
     if ours.masks and not theirs.masks:
         raise UsageError(f"The policy was trained with action masks, and {task.name} gives none.")
 
 
-def _play(
-    policy: Policy, pool: Pool, seeds: list[int], most_steps: int, rng: np.random.Generator | None
+def _side_by_side(
+    policy: Policy,
+    pool: Pool,
+    seeds: list[int],
+    most_steps: int,
+    rng: np.random.Generator | None,
+    watch: Callable[[], object] | None,
 ) -> Evaluation:
-    """One episode for each seed, side by side. Actions are greedy without `rng`."""
+    """One episode for each seed. Actions are greedy without `rng`."""
     board = pool.board
-    pool.reset(seeds)
+    pool.reset(dict(enumerate(seeds)))
     board.playing[:] = np.arange(len(board.playing)) < len(seeds)
     returns, memory = np.zeros(len(board.playing)), policy.blank_memory(len(board.playing))
-    for _ in range(most_steps):
-        noise_seed = rng.integers(2**32, dtype=np.uint32) if rng else None
-        actions, memory = policy.act(*board.view(board.current), memory, noise_seed)
+    for step in range(most_steps + 1):
+        if watch:
+            watch()
+        if step == most_steps or not board.playing.any():
+            break
+        actions, memory = policy.act(*board.view(board.current), memory, rng)
         board.post(actions)
         pool.step()
         returns[board.playing] += board.reward[board.playing]
         board.playing &= ~(board.terminated | board.truncated)
-        if not board.playing.any():
-            break
     return Evaluation(tuple(returns[: len(seeds)].tolist()), int(board.playing.sum()))

@@ -1,37 +1,72 @@
-"""The settings of a training run that are not part of its algorithm."""
+"""The settings of a training run that are not part of its algorithm, and where all come from."""
 
+import json
+import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from policygrad.algorithms import DEFAULT_STEPS, Algorithm, configure
+from policygrad import usercode
+from policygrad.algorithms import (
+    DEFAULT_STEPS,
+    PRESETS,
+    Algorithm,
+    configure,
+    inapplicable,
+    rung_of,
+)
+from policygrad.config import read_config
 from policygrad.errors import UsageError
+from policygrad.estimators import Baseline
 from policygrad.settings import (
     KEYWORDS,
+    NON_NEGATIVE,
     POSITIVE,
+    SWITCH,
+    TEXT,
     Kind,
     checked,
+    choice,
     declared,
+    kinds,
+    path,
+    real,
     refuse_unknown,
     setting,
     whole,
 )
 
 EPISODE_COUNT = whole(1, 10**6)
+DESCRIPTION = "run.json"
+"""The file that makes a folder a run's."""
+
+_STEPS = whole(1, 2 * 10**9)
+_EVALUATIONS_FOR_A_TARGET = 20
+_UNRECORDED = ("config", "out", "resume")
 
 
 @dataclass(frozen=True)
 class Job:
-    total_steps: int = setting(whole(1, 2 * 10**9), "Environment steps to train for.")
+    env: Any = None
+    total_steps: int = setting(_STEPS, "Environment steps to train for.")
     seed: int = setting(whole(0, 2**32 - 1), "Seeds everything in the run.", 0)
+    config: Path | None = setting(path("FILE"), "A TOML file of settings. Flags beat it.")
     out: Path | None = setting(
-        Kind("DIR", "a folder's path", lambda path: Path(path).expanduser()),
-        "A new or empty folder for the run; without it, one under runs/.",
+        path("DIR"), "A new or empty folder for the run; without it, one under runs/."
     )
+    resume: bool = setting(SWITCH, "Continue the run in that folder, if there is one.", False)
+    start_from: Path | None = setting(path("RUN"), "Begin with a saved run's weights.")
     env_kwargs: dict[str, Any] | None = setting(KEYWORDS, "Keyword arguments for the environment.")
     max_episode_steps: int | None = setting(whole(1, 10**9), "Sets the time limit.")
-    eval_episodes: int = setting(EPISODE_COUNT, "Episodes in the final evaluation.", 30)
+    eval_episodes: int = setting(EPISODE_COUNT, "Episodes in an evaluation.", 30)
+    eval_every: int | None = setting(_STEPS, "Evaluate after this many steps, and keep the best.")
+    target_return: float | None = setting(
+        real("a number", math.isfinite), "Stop once an evaluation reaches this mean."
+    )
+    checkpoint_seconds: float = setting(NON_NEGATIVE, "Time between checkpoints.", 30.0)
+    tensorboard: bool = setting(SWITCH, "Also log for TensorBoard, in the run folder.", False)
     workers: int | None = setting(
         whole(0, 1024),
         "Processes that step a Gymnasium environment: 0 for this one. Without it, the fastest.",
@@ -40,17 +75,96 @@ class Job:
         POSITIVE, "Seconds before a silent worker counts as stuck.", 60.0
     )
 
+    @property
+    def evaluation_period(self) -> int | None:
+        if self.eval_every or self.target_return is None:
+            return self.eval_every
+        return max(self.total_steps // _EVALUATIONS_FOR_A_TARGET, 1)
 
-def plan(algorithm: Algorithm | str | None, settings: Mapping[str, Any]) -> tuple[Job, Algorithm]:
-    """Check the settings, and sort them into the job's and the algorithm's."""
+
+PLAY_SETTINGS = ("seed", "env_kwargs", "max_episode_steps", "workers", "worker_timeout")
+"""Those of any command that plays episodes."""
+FREE_SETTINGS = (
+    "eval_episodes",
+    "eval_every",
+    "target_return",
+    "checkpoint_seconds",
+    "tensorboard",
+    "workers",
+    "worker_timeout",
+)
+"""They leave what is learned alone, so they may change when a run resumes."""
+
+
+def plan(
+    env: Any, algorithm: Algorithm | str | None, settings: Mapping[str, Any]
+) -> tuple[Job, Algorithm]:
+    """Check the settings, add the file's, and sort them into the job's and the algorithm's."""
     refuse_unknown(settings, declared(Job) | declared(Algorithm))
-    for_job = {name: value for name, value in settings.items() if name in declared(Job)}
-    for_algorithm = {name: value for name, value in settings.items() if name not in for_job}
-    if not isinstance(algorithm, Algorithm):
-        algorithm = configure(algorithm, for_algorithm)
-    elif for_algorithm:
-        names = ", ".join(for_algorithm)
-        raise UsageError(f"Pass {names} to {algorithm.name}(...), with its other settings.")
+    for_job, for_algorithm = _sorted(settings)
     for_job = checked(Job, for_job)
-    for_job.setdefault("total_steps", DEFAULT_STEPS[algorithm.name])
-    return Job(**for_job), algorithm
+    filed = _filed(for_job["config"], {**settings, "env": env}) if "config" in for_job else {}
+    filed_env, preset = filed.pop("env", None), filed.pop("algo", None)
+    job_defaults, algorithm_defaults = _sorted(filed)
+
+    if not isinstance(algorithm, Algorithm):
+        algorithm = configure(algorithm, for_algorithm, (preset, algorithm_defaults))
+    elif for_algorithm or algorithm_defaults:
+        names = ", ".join(for_algorithm | algorithm_defaults)
+        raise UsageError(f"Pass {names} to {algorithm.name}(...), with its other settings.")
+    if env is None and filed_env is None:
+        raise UsageError("Name an environment, as in: policygrad train CartPole-v1")
+    job_defaults.setdefault("total_steps", DEFAULT_STEPS[algorithm.name])
+    return Job(filed_env if env is None else env, **job_defaults | for_job), algorithm
+
+
+def recorded(job: Job, algorithm: Algorithm) -> dict[str, Any]:
+    """Every setting in JSON's types, and None for one that does not apply."""
+    settings = {"env": job.env, "algo": algorithm.name}
+    settings |= {name: getattr(job, name) for name in declared(Job) if name not in _UNRECORDED}
+    settings |= {name: getattr(algorithm, name) for name in declared(Algorithm)}
+    settings |= dict.fromkeys(inapplicable(algorithm))
+    settings["estimator"] = rung_of(algorithm) or usercode.stand_in(algorithm.estimator.name)
+    if isinstance(algorithm.baseline, Baseline):
+        settings["baseline"] = usercode.stand_in()
+    return {name: _plain(value) for name, value in settings.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, str) and (usercode.names_code(value) or usercode.names_mdp(value)):
+        return os.path.normpath(value)
+    try:
+        return "inf" if value == math.inf else json.loads(json.dumps(value))
+    except (TypeError, ValueError):
+        return usercode.stand_in()
+
+
+def _sorted(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    for_job = {name: value for name, value in settings.items() if name in declared(Job)}
+    return for_job, {name: value for name, value in settings.items() if name not in for_job}
+
+
+def _filed(file: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's settings, less any code that has been named again."""
+    known = {"env": TEXT, "algo": choice(*PRESETS), **kinds(Job), **kinds(Algorithm)}
+    del known["config"]
+    settings = read_config(file, {name: _or_object(kind) for name, kind in known.items()}, PRESETS)
+    in_a_run = (file.parent / DESCRIPTION).exists()
+    for name, value in list(settings.items()):
+        is_code = name in ("env", "estimator", "network") and usercode.runs_code(str(value))
+        if usercode.is_stand_in(value) or (is_code and in_a_run):
+            if given.get(name) is None:
+                raise UsageError(
+                    f"{name} in {file} is your own code, {value}, which a run folder never runs. "
+                    f"Give {name} again beside the file."
+                )
+            del settings[name]
+    return settings
+
+
+def _or_object(kind: Kind) -> Kind:
+    return Kind(
+        kind.metavar, kind.expects, lambda x: x if usercode.is_stand_in(x) else kind.read(x)
+    )

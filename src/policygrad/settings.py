@@ -1,4 +1,4 @@
-"""Declares a setting once, for use as a flag and as a keyword argument.
+"""Declares a setting once, for use as a flag, a TOML key and a keyword argument.
 
 A setting is a dataclass field with a help text and a kind. The kind checks a Python value, or reads
 one from a flag's text.
@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from policygrad.errors import UsageError, unknown
@@ -36,6 +37,10 @@ def declared(holder: type) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(holder) if field.metadata}
 
 
+def kinds(holder: type) -> dict[str, Kind]:
+    return {name: field.metadata["kind"] for name, field in declared(holder).items()}
+
+
 def refuse_unknown(names: Iterable[str], known: Collection[str], command: str = "train") -> None:
     for name in names:
         if name not in known:
@@ -44,13 +49,9 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], command: str = 
 
 def checked(holder: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, cleaned. None stands for the default, and is left out."""
-    fields = declared(holder)
-    refuse_unknown(given, fields)
-    return {
-        name: fields[name].metadata["kind"].check(name, value)
-        for name, value in given.items()
-        if value is not None
-    }
+    known = kinds(holder)
+    refuse_unknown(given, known)
+    return {name: known[name].check(name, each) for name, each in given.items() if each is not None}
 
 
 def _require(condition: bool, value: Any) -> Any:
@@ -77,11 +78,24 @@ def whole(low: int, high: int) -> Kind:
 
 
 def choice(*names: str) -> Kind:
-    return Kind("|".join(names), f"one of {', '.join(names)}", lambda x: _require(x in names, x))
+    def read(value: Any) -> str:
+        return names[names.index(str(value).strip().lower())]
+
+    return Kind("|".join(names), f"one of {', '.join(names)}", read)
+
+
+def path(metavar: str) -> Kind:
+    return Kind(metavar, "a path", lambda x: Path(_require(x != "", x)).expanduser())
+
+
+def _read_switch(value: Any) -> bool:
+    value = {"true": True, "false": False}.get(str(value).lower(), value)
+    return bool(_require(value in (True, False), value))
 
 
 def _read_widths(value: Any) -> tuple[int, ...]:
-    parts = value.strip("[]() ").replace(",", " ").split() if isinstance(value, str) else value
+    is_text = isinstance(value, str | int)
+    parts = str(value).strip("[]() ").replace(",", " ").split() if is_text else value
     widths = tuple(whole(1, 4096).read(part) for part in parts)
     return tuple(_require(len(widths) <= 16, widths))
 
@@ -93,8 +107,9 @@ def _read_keywords(value: Any) -> dict[str, Any]:
 
 POSITIVE = real("a number above 0", lambda x: 0 < x < math.inf)
 NON_NEGATIVE = real("a number, 0 or more", lambda x: 0 <= x < math.inf)
-SWITCH = Kind("", "True or False", lambda x: bool(_require(x in (True, False), x)))
+SWITCH = Kind("", "true or false", _read_switch)
 WIDTHS = Kind("64,64", "up to 16 layer widths from 1 to 4,096, such as 64,64", _read_widths)
 KEYWORDS = Kind("JSON", 'a JSON object, such as {"g": 9.81}', _read_keywords)
+TEXT = Kind("TEXT", "text in quotes", lambda x: _require(isinstance(x, str), x))
 NAME = Kind("NAME", "a name", lambda x: x)
 """Looked up, and so checked, where it is used."""

@@ -7,7 +7,7 @@ from typing import Any
 from policygrad.algorithms import NETWORK_SETTINGS, Algorithm, find_estimator
 from policygrad.errors import UsageError
 from policygrad.estimators import LADDER, Estimator
-from policygrad.jobs import Job
+from policygrad.jobs import PLAY_SETTINGS, Job
 from policygrad.settings import NAME, Kind, between, checked, refuse_unknown, setting, whole
 
 EXACT_RUNGS = {
@@ -19,7 +19,6 @@ EXACT_RUNGS = {
 """Each is the named rung, given the true baseline or critic."""
 RUNGS = LADDER | {name: LADDER[rung] for name, rung in EXACT_RUNGS.items()}
 
-JOB_SETTINGS = ("seed", "env_kwargs", "max_episode_steps", "workers", "worker_timeout")
 ESTIMATOR_SETTINGS = ("gae_lambda", "td_steps", "discount_steps")
 
 
@@ -50,7 +49,7 @@ class Survey:
 
 def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, cleaned. Those that training has too are declared there."""
-    borrowed = {Job: JOB_SETTINGS, Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS}
+    borrowed = {Job: PLAY_SETTINGS, Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS}
     holders = borrowed | {Survey: tuple(Survey.__dataclass_fields__)}
     refuse_unknown(settings, [name for names in holders.values() for name in names], "measure")
     given: dict[str, Any] = {}

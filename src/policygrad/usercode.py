@@ -37,3 +37,17 @@ def load(reference: str) -> Any:
 def runs_code(env: str) -> bool:
     """Whether making this environment runs a file or imports a module of the name's choosing."""
     return not names_mdp(env) and (":" in env or names_code(env))
+
+
+def stand_in(name: str = "") -> str:
+    """What a run folder holds for a setting that was a Python object."""
+    return f"<Python object {name}>" if name else "<Python object>"
+
+
+def is_stand_in(value: Any) -> bool:
+    return isinstance(value, str) and value.startswith("<Python object")
+
+
+def hint(saved: Any) -> str:
+    """How to name the code that a run folder has noted."""
+    return "file.py:name" if is_stand_in(saved) else str(saved)

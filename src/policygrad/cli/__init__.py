@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import click
 
 from policygrad.cli.evaluate import evaluate
+from policygrad.cli.export import export
 from policygrad.cli.measure import measure
+from policygrad.cli.report import report
 from policygrad.cli.train import train
 from policygrad.errors import UsageError, WorkerError
 
 
 @click.group(
-    commands=[train, evaluate, measure], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[train, evaluate, measure, report, export],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="policygrad")
 def policygrad() -> None:

@@ -1,13 +1,19 @@
 """What the commands share: the setting in which they run a policy, and how they answer."""
 
 import json
+import logging
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from policygrad.pages.numbers import score
 
 if TYPE_CHECKING:
     from policygrad.evaluation import Evaluation
@@ -17,7 +23,7 @@ _CACHE_BYTES = 2**29
 
 @contextmanager
 def running() -> Iterator[None]:
-    """Turn the compilation cache on, and keep what an environment prints out of stdout."""
+    """For a command that uses JAX: turn the compilation cache on."""
     import jax
     import platformdirs
 
@@ -26,8 +32,44 @@ def running() -> Iterator[None]:
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     sys.path.append("")  # so that module:Id finds a module in the working folder
-    with redirect_stdout(sys.stderr):
+    with speaking():
         yield
+
+
+@contextmanager
+def speaking() -> Iterator[None]:
+    """Show the library's notices, and keep what a user's code prints out of stdout."""
+    logger, handler = logging.getLogger("policygrad"), _Notices()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since a live display puts its own in place.
+        sys.stderr.write(f"{record.getMessage()}\n")
+
+
+@contextmanager
+def run_folder(out: Path | None, subject: str, method: str, *, resume: bool) -> Iterator[Path]:
+    """The given one, or one under runs/. An interrupted run is told how to go on."""
+    from policygrad.runs.folder import CHECKPOINT, numbered_folder
+
+    name = re.sub(r"\.(json|py)\b", "", Path(subject).name)
+    stem = re.sub(r"[^\w.-]+", "-", f"{name}-{method}")
+    with nullcontext(out) if out else numbered_folder(Path("runs"), stem, latest=resume) as folder:
+        try:
+            yield folder
+        except (KeyboardInterrupt, SystemExit):
+            if (folder / CHECKPOINT).exists():
+                flags = "--resume" if out else f"--resume --out {shlex.quote(str(folder))}"
+                click.echo(f"Stopped, and saved in {folder}. {flags} continues it.", err=True)
+            raise
 
 
 def show(as_json: bool, result: Mapping[str, Any], summary: str) -> None:
@@ -35,11 +77,10 @@ def show(as_json: bool, result: Mapping[str, Any], summary: str) -> None:
 
 
 def score_line(evaluation: "Evaluation", policy: str) -> str:
-    from policygrad.display import figure
     from policygrad.envs.task import LONGEST_EPISODE
 
     line = (
-        f"{figure(evaluation.mean)} ± {figure(evaluation.std)} "
+        f"{score(evaluation.mean)} ± {score(evaluation.std)} "
         f"({policy} policy, mean ± deviation of {len(evaluation.returns)} episodes)"
     )
     if evaluation.unfinished:

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from policygrad.cli.common import running, score_line, show
-from policygrad.cli.options import JSON, flags
-from policygrad.jobs import EPISODE_COUNT, Job
-from policygrad.settings import checked
+from policygrad.cli.options import BEST, JSON, OWN_NETWORK, flags
+from policygrad.jobs import PLAY_SETTINGS, Job
+from policygrad.pages.numbers import score
 
 
 @click.command(
@@ -15,7 +15,8 @@ from policygrad.settings import checked
     params=[
         click.Argument(["run"]),
         click.Option(["--env"], metavar="ENV", help="Needed where it is your code. [the run's]"),
-        click.Option(["--network"], metavar="FILE.py:NAME", help="Needed where it is your code."),
+        OWN_NETWORK,
+        BEST,
         click.Option(
             ["--episodes"],
             metavar="N",
@@ -23,28 +24,27 @@ from policygrad.settings import checked
             help=f"Episodes to play. [{Job.eval_episodes}]",
         ),
         click.Option(["--sample"], is_flag=True, help="Sample actions; do not take the likeliest."),
-        *flags(Job, {}, ["seed", "env_kwargs", "max_episode_steps", "workers", "worker_timeout"]),
+        click.Option(["--video"], metavar="FILE", help="Film an episode, as .gif or .mp4."),
+        *flags(Job, {}, PLAY_SETTINGS),
         JSON,
     ],
 )
-def evaluate(
-    run: str,
-    env: str | None,
-    network: str | None,
-    episodes: str,
-    sample: bool,
-    as_json: bool,
-    **settings: Any,
-) -> None:
+def evaluate(run: str, as_json: bool, **settings: Any) -> None:
     """Score a saved policy. Settings that are left out are the run's."""
-    count = EPISODE_COUNT.check("episodes", episodes)
-    given = checked(Job, settings)
     with running():
-        from policygrad import evaluation, runs
+        from policygrad.deploy import scoring
 
-        policy, task = runs.load(run, network), runs.load_task(run, env, given)
-        seed = given.get("seed", runs.describe(run)["seed"])
-        task = task.staffed(given.get("workers", 0), Job(**given).worker_timeout, 0)
-        scores = evaluation.evaluate(policy, task, count, seed, sample=sample)
-    result = {"episodes": count, "return_mean": scores.mean, "return_std": scores.std}
-    show(as_json, result, f"Return {score_line(scores, 'sampled' if sample else 'greedy')}")
+        scores = scoring.evaluate(run, **settings)
+    result = {
+        "episodes": len(scores.returns),
+        "return_mean": scores.mean,
+        "return_std": scores.std,
+        "return_interval": scores.interval,
+    }
+    lines = [f"Return {score_line(scores, 'sampled' if settings['sample'] else 'greedy')}"]
+    if scores.interval:
+        low, high = map(score, scores.interval)
+        lines.append(f"95% confidence interval of the mean: {low} to {high}")
+    if settings["video"]:
+        lines.append(f"The video is in {settings['video']}")
+    show(as_json, result, "\n".join(lines))

@@ -1,5 +1,7 @@
 """Collects from a compiled environment: many rollouts and updates run as one program."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from policygrad import trees
 from policygrad.algorithms import Algorithm, most_steps
 from policygrad.collect.experience import AnyLearner, Experience, Learner
 from policygrad.collect.rollouts import Copies, Rollouts
@@ -73,6 +76,16 @@ class CompiledCollector:
         )
         self._raise_fault()
         return learner, np.asarray(metrics)[: int(updates)].copy()
+
+    def snapshot(self) -> Callable[[], dict[str, np.ndarray]]:
+        return partial(trees.named, self._position)
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        try:
+            self._position = trees.filled(self._position, arrays)
+        except trees.MismatchError:  # the environment's code has changed, and its state with it
+            return np.ones(self._rollouts.n_envs, bool)
+        return np.zeros(self._rollouts.n_envs, bool)
 
     def close(self) -> None:
         pass

@@ -1,7 +1,7 @@
 """The record of experience, and what else both collectors share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import jax
@@ -87,6 +87,12 @@ class Collector(Protocol):
 
     def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
         """Collect and learn some batches, starting none once `until` steps are reached."""
+
+    def snapshot(self) -> Callable[[], dict[str, np.ndarray]]:
+        """Where it stands now. Cheap, until the function is called for the arrays."""
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Go back there. Returns a flag for each copy that had to begin a new episode instead."""
 
     def close(self) -> None: ...
 

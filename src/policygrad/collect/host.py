@@ -1,16 +1,16 @@
 """Collects from Gymnasium environments, which are stepped in Python."""
 
 import itertools
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from policygrad.algorithms import Algorithm, most_steps
+from policygrad import trees
+from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import (
     SEGMENT,
     AnyLearner,
@@ -19,15 +19,15 @@ from policygrad.collect.experience import (
     by_episode,
     segment_keys,
 )
-from policygrad.envs.task import LONGEST_EPISODE, Task
+from policygrad.collect.trail import Stretch, Trail
+from policygrad.envs.task import Task
 from policygrad.errors import UsageError
+from policygrad.hosting.board import NO_SEED
 from policygrad.hosting.checked import episode_seeds
 from policygrad.policies.distributions import draw_noise
 from policygrad.policies.policy import Policy
-from policygrad.programs import program
+from policygrad.programs import bound, program
 from policygrad.spaces.actions import Actions
-
-Act: TypeAlias = Callable[[Any, Any, Any, np.ndarray], Array]
 
 _PADDED_LENGTH, _COSTLY_PADDED_LENGTH = 1024, 32
 
@@ -38,27 +38,32 @@ class HostCollector:
         self._key = jax.random.key(seed.generate_state(1)[0])
         self._steps = np.zeros(algorithm.n_envs, np.int32)
         self._memory: np.ndarray | None = None
-        self._started = self._longest = 0
+        self._started = self._longest = self._seedings = 0
+        self._entropy = seed.generate_state(4)
+        self._trail = Trail(
+            np.full(algorithm.n_envs, NO_SEED), np.zeros(algorithm.n_envs, np.int64)
+        )
         self._pool = task.open(algorithm.n_envs)
         try:
-            self._pool.reset(episode_seeds(seed, algorithm.n_envs, evaluation=False))
+            self._restart(np.ones(algorithm.n_envs, bool))
         except BaseException:
             self.close()
             raise
 
     def collect(self, policy: Policy) -> Experience:
         self._key, key = _split(self._key)
+        act = bound(_act, policy)
         if self._episodes is None:
-            return self._segment(policy, key, 0, self._n_steps)
+            return self._segment(policy, act, key, 0, self._n_steps)
 
         self._started, segments = 0, []
         for number in itertools.count():
-            segments.append(self._segment(policy, key, number, SEGMENT))
+            segments.append(self._segment(policy, act, key, number, SEGMENT))
             if self._started == self._episodes and not self._steps.any():
                 break
             self._refuse_overlong(self._episodes)
         if not self._pool.can_wait:  # its idle copies have begun episodes under these weights
-            self._pool.reset([None] * len(self._steps))
+            self._restart(np.ones(len(self._steps), bool))
         stream: Experience = jax.tree.map(lambda *parts: np.concatenate(parts), *segments)
         self._longest = max(self._longest, int(stream.step.max()) + 1)
         return by_episode(stream, self._episodes, self._padded_length(policy))
@@ -68,7 +73,7 @@ class HostCollector:
         rows = SEGMENT if self._episodes else self._n_steps
         noise = _noise(policy.spaces.actions, _split(self._key)[1], 0, (rows, copies))
         seen = self._pool.board.view(self._pool.board.current)
-        _acting(policy)(*seen, policy.blank_memory(copies), np.asarray(noise)[0])
+        bound(_act, policy)(*seen, policy.blank_memory(copies), np.asarray(noise)[0])
         shape = (self._padded_length(policy), self._episodes) if self._episodes else (rows, copies)
         _learn(learner, self._blank(policy, shape))[1].block_until_ready()
 
@@ -76,11 +81,62 @@ class HostCollector:
         learner, row = _learn(learner, self.collect(learner.policy))
         return learner, np.array(row)[None]
 
+    def snapshot(self) -> Callable[[], dict[str, np.ndarray]]:
+        trail, size = self._trail, self._task.spaces.actions.sample_size
+        position = {
+            "key": self._key,
+            "steps": self._steps.copy(),
+            "memory": self._memory,
+            "counts": np.array([self._longest, self._seedings], np.int64),
+            "view": [array.copy() for array in self._pool.board.current],
+            "seeds": trail.seeds,
+            "ages": trail.ages,
+        }
+        return lambda: trees.named(position | trail.joined(size)._asdict())
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        failed = np.ones(len(self._steps), bool)
+        if "seeds" not in arrays:  # it was compiled when it was saved
+            return failed
+        self._key = jax.random.wrap_key_data(jax.device_put(arrays["key"]))
+        self._steps, self._memory = arrays["steps"].copy(), arrays.get("memory")
+        self._longest, self._seedings = arrays["counts"].tolist()
+        stretch = Stretch(*(arrays[name] for name in Stretch._fields))
+        self._trail = Trail(arrays["seeds"], arrays["ages"], (stretch,), len(stretch.valid))
+        if self._task.repeatable:
+            view = [arrays[f"view.{place}"] for place in range(len(self._pool.board.current))]
+            failed = ~self._trail.replay(self._pool, self._task.spaces, view)
+        if failed.any():
+            failed |= not self._pool.can_wait
+            self._restart(failed)
+        return failed
+
     def close(self) -> None:
         self._pool.close()
 
-    def _segment(self, policy: Policy, key: Array, number: int, rows: int) -> Experience:
-        board, actions, act = self._pool.board, policy.spaces.actions, _acting(policy)
+    def _restart(self, copies: np.ndarray) -> None:
+        seeds = self._new_seeds()
+        self._pool.reset({copy: int(seeds[copy]) for copy in np.flatnonzero(copies).tolist()})
+        self._trail, self._steps[copies] = self._trail.seeded(copies, seeds), 0
+
+    def _new_seeds(self) -> np.ndarray:
+        self._seedings += 1
+        sequence = np.random.SeedSequence(self._entropy, spawn_key=(self._seedings,))
+        return np.array(episode_seeds(sequence, len(self._steps), evaluation=False))
+
+    def _follow(self, record: Experience, offered: np.ndarray) -> None:
+        """Add the rows to the trail, which begins anew for each copy that took its seed."""
+        if not self._pool.can_wait:  # its copies can neither be seeded nor replayed one by one
+            self._trail = self._trail.seeded(True, np.full(len(offered), NO_SEED))
+            return
+        taken = offered != self._pool.board.seeds
+        trail = self._trail.seeded(taken, offered, -1 - record.ended.argmax(axis=0))
+        self._trail = trail.extended(Stretch(record.action, record.reward, record.valid))
+
+    def _segment(
+        self, policy: Policy, act: Callable[..., Array], key: Array, number: int, rows: int
+    ) -> Experience:
+        board, actions = self._pool.board, policy.spaces.actions
         shape, size = (rows, len(self._steps)), actions.sample_size
         noise = np.asarray(_noise(actions, key, number, shape))
         record = self._blank(policy, shape)
@@ -88,7 +144,8 @@ class HostCollector:
         results = [record.reward, record.terminated, record.truncated]
         results += jax.tree.leaves((record.next_observation, record.next_mask))
         shown = [board.reward, board.terminated, board.truncated, *board.successor]
-        board.playing[:] = True
+        board.playing[:], due = True, self._trail.due()
+        board.seeds[:] = offered = np.where(due, self._new_seeds() if due.any() else 0, NO_SEED)
         for t in range(rows):
             if self._episodes and not self._choose_players():
                 break
@@ -115,6 +172,7 @@ class HostCollector:
             self._steps[board.terminated | board.truncated] = 0
         for field in (record.reward, record.terminated, record.truncated):
             field[~record.valid] = 0
+        self._follow(record, offered)
         return record
 
     def _choose_players(self) -> bool:
@@ -125,8 +183,7 @@ class HostCollector:
         return bool(board.playing.any())
 
     def _refuse_overlong(self, episodes: int) -> None:
-        steps = most_steps(self._task.spaces.observations.nbytes)
-        longest = min(steps // episodes, self._task.max_episode_steps or LONGEST_EPISODE)
+        longest = self._task.longest_episode(episodes)
         if self._steps.max() > longest:
             raise UsageError(
                 f"An episode has not ended after {longest:,} steps, and this algorithm keeps "
@@ -168,25 +225,12 @@ class HostCollector:
         )
 
 
-def _acting(policy: Policy) -> Act:
-    # Taking the policy apart costs as much as running it, so do that once and not at each step.
-    leaves, structure = jax.tree.flatten(policy)
-    compiled = _act_for(structure)
-    return lambda *inputs: compiled(leaves, *inputs)
-
-
-@lru_cache(8)
-def _act_for(structure: Any) -> Callable[..., Array]:
-    @jax.jit
-    def act(leaves: list[Array], observation: Any, mask: Any, memory: Any, noise: Array) -> Array:
-        """Each copy's sample, its log-probability and any memory, in one array to fetch."""
-        policy = jax.tree.unflatten(structure, leaves)
-        distribution, memory = policy.actor.step(policy.inputs(observation, mask, memory))
-        action = distribution.sample(noise)
-        columns = action, distribution.log_prob(action)[:, None], memory
-        return jnp.concatenate(jax.tree.leaves(columns), axis=1)
-
-    return act
+def _act(policy: Policy, observation: Any, mask: Any, memory: Any, noise: Array) -> Array:
+    """Each copy's sample, its log-probability and any memory, in one array to fetch."""
+    distribution, memory = policy.actor.step(policy.inputs(observation, mask, memory))
+    action = distribution.sample(noise)
+    columns = action, distribution.log_prob(action)[:, None], memory
+    return jnp.concatenate(jax.tree.leaves(columns), axis=1)
 
 
 @jax.jit(static_argnums=(0, 3))

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from policygrad.programs import program
 from policygrad.spaces import MASK_KEY, Spaces
-from policygrad.spaces.observations import Observations, require_shape
+from policygrad.spaces.observations import Observations
 
 
 @runtime_checkable
@@ -38,18 +38,12 @@ class CompiledEnv(Protocol):
 
 def view_of(spaces: Spaces, observe: Any, action_mask: Any, state: Any) -> tuple[Any, Array | None]:
     """A state's observation and mask, as the record keeps them."""
-    layout, observation, arrays = spaces.observations, observe(state), []
-    for leaf, dtype, part in zip(
-        layout.leaves, layout.dtypes, layout.split(observation), strict=True
-    ):
-        require_shape(leaf, jnp.shape(part))
-        if leaf.sizes and any(leaf.low):
-            part = part - np.reshape(leaf.low, leaf.shape)
-        arrays.append(jnp.asarray(part, dtype))
+    layout, observation = spaces.observations, observe(state)
+    recorded = layout.traced(layout.split(observation), jnp)
     if spaces.masks is None:
-        return layout.recorded(arrays), None
+        return recorded, None
     mask = observation[MASK_KEY] if spaces.masks == "observation" else action_mask(state)
-    return layout.recorded(arrays), spaces.actions.mask(mask, jnp)
+    return recorded, spaces.actions.mask(mask, jnp)
 
 
 class AsGymnasium(gym.Env[Any, Any]):

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import re
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -17,6 +16,7 @@ import jax
 from gymnasium.vector import VectorEnv
 
 from policygrad import usercode
+from policygrad.algorithms import most_steps
 from policygrad.envs.classic_control import twin_of
 from policygrad.envs.mdp import read_mdp
 from policygrad.envs.protocol import AsGymnasium, CompiledEnv, view_of
@@ -46,9 +46,16 @@ class Task:
     """Of the real environment, time limit included."""
     compiled: CompiledEnv | None = None
     staffing: Staffing = dataclasses.field(default_factory=Staffing)
+    repeatable: bool = True
+    """False where it declares that a seed and the same actions may give another episode."""
 
     def open(self, copies: int) -> Pool:
         return self.source.open(self.spaces, copies, self.staffing)
+
+    def longest_episode(self, at_once: int) -> int:
+        """In steps, where that many whole episodes must fit in one batch."""
+        most = most_steps(self.spaces.observations.nbytes) // at_once
+        return min(self.max_episode_steps or LONGEST_EPISODE, most)
 
     def briefly(self) -> "Task":
         """For a job too short to repay workers that were not asked for."""
@@ -61,8 +68,13 @@ class Task:
 
 
 def find_task(
-    env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, max_episode_steps: int | None = None
+    env: EnvLike,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: int | None = None,
+    *,
+    twin: bool = True,
 ) -> Task:
+    """Without `twin`, no compiled stand-in for a Gymnasium id is looked for."""
     kwargs, limit = dict(env_kwargs or {}), max_episode_steps
     name = str(env) if isinstance(env, str | Path) else getattr(env, "__name__", type(env).__name__)
     if isinstance(env, str | Path):
@@ -74,9 +86,8 @@ def find_task(
             make = partial(make_registered, name, kwargs, limit)
             with closing(make()) as sample:
                 task = _gymnasium_task(name, Factory(make), sample)
-                return dataclasses.replace(
-                    task, compiled=twin_of(sample) or _own_table(sample, task)
-                )
+                compiled = (twin_of(sample) or _own_table(sample, task)) if twin else None
+                return dataclasses.replace(task, compiled=compiled)
 
     is_factory = callable(env) and not isinstance(env, gym.Env | VectorEnv)
     if kwargs and not is_factory:
@@ -105,11 +116,6 @@ def find_task(
         return _gymnasium_task(name, Factory(partial(limited, factory, limit)), sample)
 
 
-def short_name(env: str) -> str:
-    """A name for the environment that is safe in a path."""
-    return re.sub(r"[^\w.-]+", "-", re.sub(r"\.(json|py)\b", "", Path(env).name))
-
-
 def _bound(name: str, factory: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:
     try:
         inspect.signature(factory).bind(**kwargs)
@@ -119,7 +125,9 @@ def _bound(name: str, factory: Any, kwargs: dict[str, Any]) -> Callable[[], Any]
 
 
 def _gymnasium_task(name: str, source: Source, sample: Env) -> Task:
-    return Task(name, sources.read_spaces(sample), sources.time_limit(sample), source)
+    repeatable = not getattr(sample.unwrapped.spec, "nondeterministic", False)
+    spaces, limit = sources.read_spaces(sample), sources.time_limit(sample)
+    return Task(name, spaces, limit, source, repeatable=repeatable)
 
 
 def _own_table(env: Env, task: Task) -> CompiledEnv | None:

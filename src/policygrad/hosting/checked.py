@@ -1,7 +1,7 @@
 """Copies of a Gymnasium environment in this process, with what they return checked and copied."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policygrad.errors import BadOutputError, UsageError
-from policygrad.hosting.board import Board
+from policygrad.hosting.board import NO_SEED, Board
 from policygrad.spaces import MASK_KEY, Spaces
 from policygrad.spaces.actions import NOTHING_ALLOWED
 from policygrad.spaces.layout import MisfitError
@@ -98,8 +98,8 @@ class LocalPool:
                 copy: env.get_wrapper_attr("action_masks") for copy, env in self._envs.items()
             }
 
-    def reset(self, seeds: Sequence[int | None]) -> None:
-        for copy in self._envs.keys() & range(len(seeds)):
+    def reset(self, seeds: Mapping[int, int]) -> None:
+        for copy in sorted(self._envs.keys() & seeds.keys()):
             try:
                 self._reset(copy, seeds[copy])
             except MisfitError as misfit:
@@ -110,7 +110,8 @@ class LocalPool:
         for copy in self._envs:
             try:
                 if playing[copy] and self._step(copy) and self.board.restarts[copy]:
-                    self._reset(copy, None)
+                    seed, self.board.seeds[copy] = int(self.board.seeds[copy]), NO_SEED
+                    self._reset(copy, None if seed == NO_SEED else seed)
             except MisfitError as misfit:
                 raise BadOutputError(copy, self._steps[copy], *misfit.args) from None
 

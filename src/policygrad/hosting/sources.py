@@ -81,7 +81,7 @@ class Factory:
             suppress(UsageError),
         ):
             board, sample = pool.board, np.zeros((1, actions.sample_size), np.float32)
-            pool.reset([0])
+            pool.reset({0: 0})
             while len(times) < _TRIAL_STEPS and sum(times) < _TRIAL_SECONDS:
                 if spaces.masks:
                     flags = np.split(board.current[-1][0], np.cumsum(actions.choices)[:-1])

@@ -1,7 +1,7 @@
 """A ready-made vector environment, in any autoreset mode, behind the board."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
         ) from None
 
 
-def seeded_reset(envs: VectorEnv[Any, Any, Any], seed: int | None) -> Any:
+def seeded_reset(envs: VectorEnv[Any, Any, Any], seed: int) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "EnvPool seeds are fixed")
         return envs.reset(seed=seed)
@@ -40,9 +40,9 @@ class VectorPool:
         self._all, self._steps = np.ones(envs.num_envs, bool), np.zeros(envs.num_envs, int)
         self._ended = ~self._all
 
-    def reset(self, seeds: Sequence[int | None]) -> None:
+    def reset(self, seeds: Mapping[int, int]) -> None:
         self._ended = ~self._all
-        self._begin(self._all, seeded_reset(self._envs, seeds[0]))
+        self._begin(self._all, seeded_reset(self._envs, seeds[min(seeds)]))
 
     def step(self) -> None:
         board, mode = self.board, self._mode

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import pairwise
 from multiprocessing.connection import Connection, Pipe
@@ -74,7 +74,7 @@ class WorkerPool:
             self.close()
             raise
 
-    def reset(self, seeds: Sequence[int | None]) -> None:
+    def reset(self, seeds: Mapping[int, int]) -> None:
         self._call([pickle.dumps(seeds)] * len(self._workers), _START_FACTOR * self._timeout)
 
     def step(self) -> None:

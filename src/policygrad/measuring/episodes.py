@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from policygrad.algorithms import PRESETS, most_steps
+from policygrad.algorithms import PRESETS
 from policygrad.collect import make_collector
 from policygrad.collect.experience import Experience
-from policygrad.envs.task import LONGEST_EPISODE, Task
+from policygrad.envs.task import Task
 from policygrad.errors import UsageError
 from policygrad.policies.policy import Policy
 
@@ -85,8 +85,7 @@ class Sampler:
             steps, numbers = _rows(steps, np.flatnonzero(steps.valid)), numbers[steps.valid]
         self._pending.append((steps, numbers))
 
-        most = most_steps(self._task.spaces.observations.nbytes) // stream.valid.shape[1]
-        longest = min(self._task.max_episode_steps or LONGEST_EPISODE, most)
+        longest = self._task.longest_episode(stream.valid.shape[1])
         if stream.step.max() >= longest:
             raise UsageError(
                 f"An episode has not ended after {longest:,} steps, and measuring needs whole "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from policygrad.errors import writing
+from policygrad.files import write_whole
 from policygrad.measuring import text
 from policygrad.measuring.advice import Recommendation, recommend
 from policygrad.measuring.findings import Findings, TargetFindings
@@ -71,9 +71,7 @@ class Measurement:
         """Write one HTML file that needs no other."""
         from policygrad.measuring import page
 
-        html, file = page.document(self), Path(path).expanduser()
-        with writing(file):
-            file.write_text(html, encoding="utf-8")
+        write_whole(Path(path).expanduser(), page.document(self))
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

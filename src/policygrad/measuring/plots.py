@@ -1,6 +1,5 @@
 """The plots of a measurement. Each draws into a figure that it is given, without pyplot."""
 
-import io
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,22 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
-from policygrad.measuring.text import number
+from policygrad.pages.drawing import STYLE, WIDTH, svg
+from policygrad.pages.numbers import number
 
 if TYPE_CHECKING:
     from policygrad.measuring.measurement import Measurement
 
 _VARIANCE, _BIAS, _INK, _FAINT = "#3b7dbd", "#e0812f", "#222222", "#8a8a8a"
-_WIDTH, _CLOUDS_IN_A_ROW = 9.0, 5
-_STYLE: Any = {
-    "text.parse_math": False,  # a name may hold dollar signs
-    "svg.fonttype": "none",
-    "svg.hashsalt": "policygrad",
-    "font.size": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+_CLOUDS_IN_A_ROW = 5
 
 
 class Plot(NamedTuple):
@@ -40,13 +31,13 @@ class _Shown(Figure):
     """Shows in a notebook even where pyplot has not been imported."""
 
     def _repr_svg_(self) -> str:
-        return _svg(self)
+        return svg(self)
 
 
 def overview(measured: "Measurement") -> Figure:
     heights = [plot.height(len(measured.estimators)) + 0.4 for plot in PLOTS]
-    with mpl.rc_context(_STYLE):
-        figure = _Shown((_WIDTH, sum(heights)), layout="constrained")
+    with mpl.rc_context(STYLE):
+        figure = _Shown((WIDTH, sum(heights)), layout="constrained")
         parts = np.ravel(np.array(figure.subfigures(len(PLOTS), height_ratios=heights)))
         for plot, part in zip(PLOTS, parts, strict=True):
             part.suptitle(plot.title, fontweight="bold")
@@ -54,19 +45,11 @@ def overview(measured: "Measurement") -> Figure:
     return figure
 
 
-def svg(plot: Plot, measured: "Measurement") -> str:
-    with mpl.rc_context(_STYLE):
-        figure = Figure((_WIDTH, plot.height(len(measured.estimators))), layout="constrained")
+def drawn(plot: Plot, measured: "Measurement") -> str:
+    with mpl.rc_context(STYLE):
+        figure = Figure((WIDTH, plot.height(len(measured.estimators))), layout="constrained")
         plot.draw(figure, measured)
-    return _svg(figure)
-
-
-def _svg(figure: Figure) -> str:
-    file = io.StringIO()
-    with mpl.rc_context(_STYLE):
-        nothing = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        figure.savefig(file, format="svg", metadata=nothing)
-    return file.getvalue()[file.getvalue().index("<svg") :]
+    return svg(figure)
 
 
 def _short(name: str) -> str:

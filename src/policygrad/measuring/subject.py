@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from policygrad import runs
 from policygrad.algorithms import NETWORK_SETTINGS, PRESETS, Algorithm
 from policygrad.envs.mdp import FiniteMDP
 from policygrad.envs.tables import TableEnv, table_of
@@ -23,9 +22,10 @@ from policygrad.measuring.episodes import Sampler, padded
 from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.networks import MLP
 from policygrad.policies.policy import Policy, make_policy
+from policygrad.runs.saved import SavedRun
 from policygrad.settings import declared
 from policygrad.surveys import ESTIMATOR_SETTINGS
-from policygrad.training.loop import Run
+from policygrad.training.run import Run
 
 Target: TypeAlias = EnvLike | Run
 
@@ -89,13 +89,15 @@ def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subj
         saved = vars(shape)
         origin = "the trained policy"
     else:
-        folder = Path(run).expanduser()
-        network = given.get("network")
-        policy, task = runs.load(folder, network), runs.load_task(folder, given.get("env"), given)
-        shape = runs.networks(folder, network)
-        critic, saved = runs.load_critic(folder, policy, shape), runs.describe(folder)["settings"]
+        folder, network = SavedRun(run), given.get("network")
+        policy, shape = folder.policy(network), folder.networks(network)
+        env = folder.environment(given.get("env"), given)
+        played = folder.play_settings(env) | dict(given)
+        task = find_task(env, played.get("env_kwargs"), played.get("max_episode_steps"))
+        critic = folder.critic(policy, shape)
+        saved = vars(_PLAIN) | folder.checked(Algorithm, ("gamma", *ESTIMATOR_SETTINGS))
         origin = f"the policy of {run}"
-        require_fit(policy, task)
+        require_fit(policy.spaces, task)
     kept = {name: saved[name] for name in ("gamma", *ESTIMATOR_SETTINGS)}
     kept |= {name: getattr(shape, name) for name in NETWORK_SETTINGS}
     algorithm = dataclasses.replace(_PLAIN, **kept | chosen)

@@ -8,6 +8,7 @@ from policygrad.estimators import LADDER
 from policygrad.measuring.advice import Recommendation, recommend
 from policygrad.measuring.batch_size import ALIGNMENT
 from policygrad.measuring.findings import Findings, TargetFindings
+from policygrad.pages.numbers import number
 from policygrad.stats.figures import Figure
 
 if TYPE_CHECKING:
@@ -114,11 +115,6 @@ def flags(measured: "Measurement", choice: Recommendation) -> str:
         parts.append(f"--td-steps {measured.td_steps}")
     parts += [f"--episodes {choice.episodes}", f"--gamma {measured.gamma:g}"]
     return " ".join(parts + ["--discount-steps"] * measured.discount_steps)
-
-
-def number(value: float) -> str:
-    """Three digits, or all those before the point up to a million."""
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e6 else f"{value:.3g}"
 
 
 def _method(measured: "Measurement") -> str:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from policygrad.spaces.actions import Actions
 
@@ -94,8 +95,7 @@ def distribution_of(
 
 
 def draw_noise(actions: Actions, key: Array, shape: tuple[int, ...]) -> Array:
-    options = len(actions.choices) * max(actions.choices, default=0)
-    if not options:
+    if not (options := _gumbel_width(actions)):
         return jax.random.normal(key, (*shape, actions.continuous), jnp.float32)
     gumbel = jax.random.gumbel(key, (*shape, options), jnp.float32)
     if not actions.continuous:
@@ -104,6 +104,17 @@ def draw_noise(actions: Actions, key: Array, shape: tuple[int, ...]) -> Array:
         jax.random.fold_in(key, 1), (*shape, actions.continuous), jnp.float32
     )
     return jnp.concatenate([gumbel, normal], axis=-1)
+
+
+def host_noise(actions: Actions, rng: np.random.Generator, count: int) -> NDArray[np.float32]:
+    """The same from NumPy. For a few actions, JAX's generator costs more than the network."""
+    gumbel = rng.gumbel(size=(count, _gumbel_width(actions)))
+    normal = rng.standard_normal((count, actions.continuous))
+    return np.concatenate([gumbel, normal], axis=1, dtype=np.float32)
+
+
+def _gumbel_width(actions: Actions) -> int:
+    return len(actions.choices) * max(actions.choices, default=0)
 
 
 def pick(table: Array, action: Array) -> Array:

@@ -1,6 +1,8 @@
 """A policy: from raw observations to the environment's actions."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import equinox as eqx
@@ -12,10 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from policygrad.algorithms import Algorithm
 from policygrad.errors import UsageError
-from policygrad.policies.distributions import Distribution, distribution_of, draw_noise
+from policygrad.policies.distributions import Distribution, distribution_of, host_noise
 from policygrad.policies.encoders import Encoder, Grouping, Inputs, encode, group, make_encoders
 from policygrad.policies.moments import Moments
 from policygrad.policies.networks import GRU, MLP, Network, make_network
+from policygrad.programs import bound
 from policygrad.spaces import MASK_KEY, Spaces
 from policygrad.spaces.actions import NOTHING_ALLOWED, Actions
 from policygrad.spaces.layout import MisfitError
@@ -56,11 +59,14 @@ class Actor(eqx.Module):
         return distribution_of(self.actions, outputs.swapaxes(0, 1), self.log_std, inputs.mask)
 
 
-class Policy(eqx.Module):
+# Not an Equinox module, whose methods take as long to look up as `predict` takes to run.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Policy:
     actor: Actor
     observation_moments: Moments | None
-    spaces: Spaces = eqx.field(static=True)
-    grouping: Grouping = eqx.field(static=True)
+    spaces: Spaces = dataclasses.field(metadata={"static": True})
+    grouping: Grouping = dataclasses.field(metadata={"static": True}, repr=False)
 
     def inputs(self, observation: Any, mask: Any = None, memory: Any = None) -> Inputs:
         """From a batch of steps as the record keeps them."""
@@ -109,8 +115,8 @@ class Policy(eqx.Module):
                 raise UsageError(f"state has shape {np.shape(state)}, but needs {memory.shape}.")
             starts = np.reshape(False if episode_start is None else episode_start, (-1, 1))
             memory = np.where(starts, memory, np.asarray(state, np.float32))
-        seed = None if deterministic else np.random.default_rng().integers(2**32, dtype=np.uint32)
-        parts, memory = self.act(self.spaces.observations.recorded(arrays), mask, memory, seed)
+        rng = None if deterministic else self._rng
+        parts, memory = self.act(self.spaces.observations.recorded(arrays), mask, memory, rng)
         actions = self.spaces.actions
         if not batch:
             pairs = zip(actions.leaves, parts, strict=True)
@@ -118,12 +124,25 @@ class Policy(eqx.Module):
         return actions.join(parts), memory
 
     def act(
-        self, observation: Any, mask: Any, memory: Any, seed: np.uint32 | None
+        self, observation: Any, mask: Any, memory: Any, rng: np.random.Generator | None
     ) -> tuple[list[NDArray[Any]], NDArray[np.float32] | None]:
-        """Each leaf of a batch of actions, and the new memory. Greedy without a seed."""
-        samples, memory = _choose(self, observation, mask, memory, seed)
+        """Each leaf of a batch of actions, and the new memory. Greedy without `rng`."""
+        count = len(observation[0] if isinstance(observation, tuple) else observation)
+        noise = rng and host_noise(self.spaces.actions, rng, count)
+        samples, memory = self._choose(observation, mask, memory, noise)
         parts = self.spaces.actions.from_samples(np.asarray(samples))
         return parts, None if memory is None else np.array(memory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @cached_property
+    def _choose(self) -> Callable[..., Any]:
+        return bound(choose, self)
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng()
 
     def _numbers(self, observation: Any) -> Array:
         leaves = jax.tree.leaves(observation)
@@ -150,14 +169,10 @@ class Policy(eqx.Module):
         return batch, arrays, mask
 
 
-@jax.jit
-def _choose(policy: Policy, observation: Any, mask: Any, memory: Any, seed: Array | None) -> Any:
-    inputs = policy.inputs(observation, mask, memory)
-    distribution, memory = policy.actor.step(inputs)
-    if seed is None:
-        return distribution.mode(), memory
-    noise = draw_noise(policy.spaces.actions, jax.random.key(seed), inputs.parts[0].shape[:1])
-    return distribution.sample(noise), memory
+def choose(policy: Policy, observation: Any, mask: Any, memory: Any, noise: Array | None) -> Any:
+    """A batch of samples, which are greedy without noise, and the memory after them."""
+    distribution, memory = policy.actor.step(policy.inputs(observation, mask, memory))
+    return distribution.mode() if noise is None else distribution.sample(noise), memory
 
 
 def make_policy(spaces: Spaces, algorithm: Algorithm, rng: np.random.Generator) -> Policy:

@@ -56,26 +56,26 @@ class Actions(Layout):
         """A logit for each option, then a mean for each Box cell."""
         return self.options + self.continuous
 
-    def from_samples(self, samples: Any) -> list[Any]:
-        """Each leaf's part of a batch of actions: exact in NumPy, and in 32 bits in JAX."""
+    def from_samples(self, samples: Any, *, exact: bool = False) -> list[Any]:
+        """Each leaf's part of a batch of actions: exact in NumPy, else in 32 bits unless asked."""
         on_host = isinstance(samples, np.ndarray)
-        xp = np if on_host else array_namespace(samples)
+        xp, exact = np if on_host else array_namespace(samples), exact or on_host
         parts = []
         for leaf, cells, limits in zip(self.leaves, self._cells, self._limits, strict=True):
             place, scale, centre, low, high = cells
             integer = not leaf.dtype.startswith("float")
-            dtype = leaf.dtype if on_host else np.int32 if integer else np.float32
+            dtype = leaf.dtype if exact else np.int32 if integer else np.float32
             part = samples[:, place]
             if leaf.kind != "Box":
                 part = part.astype(np.int32).astype(dtype) + low.astype(dtype)
             else:
-                real = np.float64 if on_host else np.float32
+                real = np.float64 if exact else np.float32
                 part = part * scale.astype(real) + centre.astype(real)
                 part = xp.round(part) if integer else part
-                least, most = limits[on_host]
+                least, most = limits[exact]
                 part = xp.minimum(xp.maximum(part, least), most).astype(dtype)
-                if integer and on_host:  # past 2⁵³, only an integer can hold the bounds
-                    part = np.minimum(np.maximum(part, low), high)
+                if integer and exact:  # past 2⁵³, only an integer can hold the bounds
+                    part = xp.minimum(xp.maximum(part, low), high)
             parts.append(part.reshape(len(samples), *leaf.shape))
         return parts
 
@@ -126,7 +126,7 @@ class Actions(Layout):
 
     @cached_property
     def _limits(self) -> list[dict[bool, tuple[NDArray[Any], NDArray[Any]]]]:
-        """On the host or not, bounds that stay in the space when a clipped number is cast."""
+        """Exact or not, bounds that stay in the space when a clipped number is cast."""
         limits: list[dict[bool, Any]] = []
         for leaf, cells in zip(self.leaves, self._cells, strict=True):
             low, high = cells.low.astype(np.float64), cells.high.astype(np.float64)

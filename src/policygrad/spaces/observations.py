@@ -39,6 +39,16 @@ class Observations(Layout):
         """What `Experience.observation` holds: the one array, or a tuple of several."""
         return arrays[0] if len(self.leaves) == 1 else tuple(arrays)
 
+    def traced(self, parts: list[Any], xp: Any) -> Any:
+        """One observation's parts as the record keeps them, inside a compiled program."""
+        arrays = []
+        for leaf, dtype, part in zip(self.leaves, self.dtypes, parts, strict=True):
+            require_shape(leaf, xp.shape(part))
+            if leaf.sizes and any(leaf.low):
+                part = part - np.reshape(leaf.low, leaf.shape)
+            arrays.append(xp.asarray(part, dtype))
+        return self.recorded(arrays)
+
     @cached_property
     def _ranges(self) -> list[tuple[NDArray[Any], NDArray[Any]] | None]:
         def of(leaf: Leaf) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from policygrad.runs.logs import Log
 from policygrad.training.metrics import Metrics
 
 _RECENT_EPISODES = 30
+_NAMES = ("steps", *Metrics._fields[1:])
 
 
 @dataclass(frozen=True)
@@ -15,29 +17,37 @@ class Progress:
     steps: int
     total_steps: int
     seconds: float
-    """Spent training, without compiling."""
+    """Spent training in this process, without compiling or evaluating."""
     training_return: float | None
     """The sampled policy's mean over its latest episodes, once one has ended."""
+    resumed_from: int = 0
 
     @property
     def steps_per_second(self) -> float:
-        return self.steps / self.seconds if self.seconds else 0.0
+        return (self.steps - self.resumed_from) / self.seconds if self.seconds else 0.0
 
 
 class History:
     def __init__(self) -> None:
-        self.steps = 0
-        self._blocks: list[np.ndarray] = []
+        self.steps, self.log = 0, Log(_NAMES, counts=["episodes"])
+        self.latest: dict[str, float] = {}
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_EPISODES)
 
     def add(self, rows: np.ndarray) -> None:
-        self._blocks.append(rows)
+        """Rows of `Metrics`."""
+        rows = rows.astype(np.float64)
         columns = Metrics(*rows.T)
-        self.steps += int(columns.batch_steps.sum(dtype=np.int64))
-        ended = columns.episodes > 0
-        self._recent.extend(
-            zip(columns.episodes[ended], columns.episode_return[ended], strict=True)
-        )
+        rows[:, 0] = self.steps + np.cumsum(columns.batch_steps)
+        self.log.add(rows)
+        self.steps = int(rows[-1, 0])
+        self.latest = dict(zip(_NAMES, rows[-1].tolist(), strict=True))
+        self.latest |= {"steps": self.steps, "episodes": int(columns.episodes[-1])}
+        self._note(columns.episodes, columns.episode_return)
+
+    def recall(self) -> None:
+        """Take in the rows that the log has read from its file."""
+        columns = self.log.columns()
+        self._note(columns["episodes"], columns["episode_return"])
 
     def recent_return(self) -> float | None:
         """Over the fewest latest batches that hold enough episodes."""
@@ -48,7 +58,6 @@ class History:
                 break
         return total / count if count else None
 
-    def columns(self) -> dict[str, np.ndarray]:
-        columns = Metrics(*np.concatenate(self._blocks).T)._asdict()
-        steps = np.cumsum(columns.pop("batch_steps"), dtype=np.int64)
-        return {"steps": steps, **columns, "episodes": columns["episodes"].astype(np.int64)}
+    def _note(self, episodes: np.ndarray, returns: np.ndarray) -> None:
+        ended = np.flatnonzero(episodes)[-_RECENT_EPISODES:]
+        self._recent.extend(zip(episodes[ended], returns[ended], strict=True))

@@ -1,67 +1,43 @@
-"""The one training loop: collect, learn, report, and at the end evaluate."""
+"""The one training loop: collect and learn, evaluate when that is due, and keep the folder."""
 
-import dataclasses
-import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from policygrad import runs
-from policygrad.algorithms import PRESETS, Algorithm, most_steps
+from policygrad.algorithms import Algorithm
 from policygrad.collect import make_collector
-from policygrad.envs.task import EnvLike, Task, find_task
+from policygrad.collect.experience import Collector
+from policygrad.envs.task import EnvLike, find_task
 from policygrad.errors import DivergedError, UsageError
-from policygrad.evaluation import Evaluation, evaluate
-from policygrad.jobs import Job, plan
-from policygrad.policies.critics import ScaledCritic
-from policygrad.policies.policy import Policy, make_policy
-from policygrad.settings import declared
+from policygrad.evaluation import play, require_fit
+from policygrad.jobs import FREE_SETTINGS, Job, plan, recorded
+from policygrad.policies.policy import make_policy
+from policygrad.runs import folder
+from policygrad.runs.logs import Log
+from policygrad.runs.saved import SavedRun, network_rng
+from policygrad.runs.writer import Writer, keeping, says_stop
+from policygrad.training.fitting import fitted, shaped_like
 from policygrad.training.history import History, Progress
-from policygrad.training.learner import make_learner
+from policygrad.training.learner import Learner, make_learner
+from policygrad.training.run import Ending, Run
+from policygrad.training.standing import Standing
+from policygrad.training.state import State, resumed, returned_to, started_from
+
+Callback: TypeAlias = Callable[[dict[str, float]], object]
 
 _SECONDS_BETWEEN_REPORTS = 0.1
-
-
-@dataclass(frozen=True)
-class Run:
-    env: str
-    steps: int
-    evaluation: Evaluation = field(repr=False)
-    training_return: float | None
-    compile_seconds: float
-    train_seconds: float
-    compiled: bool
-    """Whether the environment ran inside the compiled program."""
-    path: Path | None
-    policy: Policy = field(repr=False)
-    critic: ScaledCritic | None = field(repr=False)
-    algorithm: Algorithm = field(repr=False)
-    task: Task = field(repr=False)
-    metrics: dict[str, np.ndarray] = field(repr=False)
-    """One entry for each update, by column name."""
-
-    @property
-    def return_mean(self) -> float:
-        return self.evaluation.mean
-
-    @property
-    def return_std(self) -> float:
-        return self.evaluation.std
-
-    @property
-    def steps_per_second(self) -> float:
-        return self.steps / self.train_seconds
+_LIBRARIES = ("policygrad", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium")
 
 
 def train(
-    env: EnvLike,
+    env: EnvLike | None = None,
     algorithm: Algorithm | str | None = None,
     *,
+    callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
     **settings: Any,
 ) -> Run:
@@ -70,97 +46,168 @@ def train(
     `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, an environment, a vector
     environment, a `CompiledEnv`, or a function that makes one of those. `algorithm` comes from
     `ppo()`, `a2c()` or `reinforce()`, or is one of their names. `settings` are the run's, such as
-    `total_steps`, `seed`, `out` and `workers`, and, unless `algorithm` is already made, the
-    algorithm's. Nothing is written without `out`.
+    `total_steps`, `seed`, `out`, `resume` and `config`, and, unless `algorithm` is already made,
+    the algorithm's. Nothing is written without `out`.
+
+    `callback` gets each update's metrics, and stops the run by returning False.
     """
-    job, algorithm = plan(algorithm, settings)
-    total_steps = job.total_steps
-    task = find_task(env, job.env_kwargs, job.max_episode_steps)
-    task = task.staffed(job.workers, job.worker_timeout, total_steps)
-    algorithm = _fitted(algorithm, task)
-
-    network_seed, collector_seed = np.random.SeedSequence(job.seed).spawn(2)
-    rng, history = np.random.default_rng(network_seed), History()
-    policy = make_policy(task.spaces, algorithm, rng)
-
-    def report(seconds: float) -> None:
-        if progress:
-            progress(Progress(history.steps, total_steps, seconds, history.recent_return()))
-
-    with ExitStack() as stack:
-        if job.out:
-            stack.enter_context(runs.claim(job.out, policy, _describe(env, job, algorithm)))
-        started = time.perf_counter()
-        collector = stack.enter_context(closing(make_collector(task, algorithm, collector_seed)))
-        report(0.0)
-        learner = make_learner(policy, algorithm, total_steps, rng)
-        collector.prepare(learner)
-        prepared, stride = time.perf_counter(), 1
-        try:
-            while history.steps < total_steps:
-                learner, rows = collector.advance(learner, min(history.steps + stride, total_steps))
-                if not learner.finite:
-                    raise DivergedError(
-                        f"Training diverged after step {history.steps:,}: the weights are no "
-                        "longer finite. Lower learning_rate, or scale the rewards down."
-                    )
-                policy, critic = learner.policy, learner.scaled_critic()
-                history.add(rows)
-                seconds = time.perf_counter() - prepared
-                stride = 1 + int(history.steps / seconds * _SECONDS_BETWEEN_REPORTS)
-                report(seconds)
-        finally:
-            # A run that is interrupted, or fails, keeps its last good policy.
-            if job.out and history.steps:
-                runs.save(job.out, policy, critic, history.columns())
-
-    return Run(
-        env=task.name,
-        steps=history.steps,
-        evaluation=evaluate(policy, task.briefly(), job.eval_episodes, job.seed),
-        training_return=history.recent_return(),
-        compile_seconds=prepared - started,
-        train_seconds=seconds,
-        compiled=task.compiled is not None,
-        path=job.out,
-        policy=policy,
-        critic=critic,
-        algorithm=algorithm,
-        task=task,
-        metrics=history.columns(),
-    )
+    return Trainer(*plan(env, algorithm, settings), callback, progress).run()
 
 
-def _fitted(algorithm: Algorithm, task: Task) -> Algorithm:
-    """With the task's own number of copies, where it has one, and about the same batch."""
-    copies, steps = task.source.copies, algorithm.n_envs * algorithm.n_steps
-    if copies and copies != algorithm.n_envs:
-        if algorithm.n_envs != min(Algorithm.n_envs, algorithm.episodes or Algorithm.n_envs):
-            raise UsageError(f"{task.name} comes with n_envs = {copies}. Leave n_envs out.")
-        n_steps = algorithm.n_steps
-        if n_steps == PRESETS[algorithm.name].n_steps:
-            n_steps = max(steps // copies, n_steps)
-        algorithm = dataclasses.replace(algorithm, n_envs=copies, n_steps=n_steps)
-    most = most_steps(task.spaces.observations.nbytes)
-    if not algorithm.episodes and algorithm.n_envs * algorithm.n_steps > most:
-        raise UsageError(
-            f"A batch can hold {most:,} of these observations. Lower n_envs or n_steps."
+class Trainer:
+    learner: Learner
+    collector: Collector
+
+    def __init__(
+        self,
+        job: Job,
+        algorithm: Algorithm,
+        callback: Callback | None = None,
+        progress: Callable[[Progress], object] | None = None,
+    ) -> None:
+        if job.resume and not job.out:
+            raise UsageError("resume needs out, the folder of the run.")
+        task = find_task(job.env, job.env_kwargs, job.max_episode_steps)
+        self.task = task.staffed(job.workers, job.worker_timeout, job.total_steps)
+        self.job, self.callback, self.progress = job, callback, progress
+        self.origin = None
+        if job.start_from:
+            # Once it has a checkpoint, a run no longer needs the one that it started from.
+            own = job.resume and job.out and (job.out / folder.CHECKPOINT).exists()
+            self.origin = SavedRun(job.out if own and job.out else job.start_from)
+            require_fit(self.origin.spaces, task)
+            algorithm = shaped_like(self.origin, algorithm)
+        self.algorithm = fitted(algorithm, task)
+        self.history, self.standing = History(), Standing()
+        self.evaluations = Log(["steps", "return_mean", "return_std"])
+        self.writer: Writer | None = None
+        self.seconds, self.resumed_from, self.restarted = 0.0, 0, 0
+
+    def run(self) -> Run:
+        job = self.job
+        with ExitStack() as stack:
+            started = time.perf_counter()
+            self._set_up(stack)
+            compile_seconds = time.perf_counter() - started
+            stopped_by = self._loop()
+        policy, standing = self.learner.policy, self.standing
+        return Run(
+            env=self.task.name,
+            steps=self.history.steps,
+            stopped_by=stopped_by,
+            resumed_from=self.resumed_from,
+            restarted_episodes=self.restarted,
+            evaluation=play(policy, self.task.briefly(), job.eval_episodes, job.seed),
+            training_return=self.history.recent_return(),
+            compile_seconds=compile_seconds,
+            train_seconds=self.seconds,
+            compiled=self.task.compiled is not None,
+            path=job.out,
+            policy=policy,
+            best_policy=standing.best,
+            best_steps=standing.best_steps if standing.best else None,
+            best_return=standing.best_return if standing.best else None,
+            critic=self.learner.scaled_critic(),
+            algorithm=self.algorithm,
+            task=self.task,
+            metrics=self.history.log.columns(),
+            evaluations=self.evaluations.columns(),
         )
-    return algorithm
 
+    def _loop(self) -> Ending:
+        job, history, stride = self.job, self.history, 1
+        self._evaluate_if_due()
+        while not self.standing.reaches(job.target_return, history.steps):
+            if history.steps >= job.total_steps:
+                return "total_steps"
+            started = time.perf_counter()
+            until = min(history.steps + stride, job.total_steps, self._next_evaluation())
+            learner, rows = self.collector.advance(self.learner, int(until))
+            if not learner.finite:
+                raise DivergedError(
+                    f"Training diverged after step {history.steps:,}: the weights are no "
+                    "longer finite. Lower learning_rate, or scale the rewards down."
+                )
+            self.learner = learner
+            history.add(rows)
+            self._keep()
+            self.seconds += time.perf_counter() - started
+            speed = self._report().steps_per_second
+            scores = self._evaluate_if_due()
+            if self.callback is None:
+                stride = 1 + int(speed * _SECONDS_BETWEEN_REPORTS)
+            elif says_stop(self.callback(history.latest | scores)):
+                return "callback"
+        return "target_return"
 
-def _describe(env: EnvLike, job: Job, algorithm: Algorithm) -> dict[str, Any]:
-    settings = {name: getattr(algorithm, name) for name in declared(Algorithm)}
-    network = "file.py:name" if callable(algorithm.network) else algorithm.network
-    description = {
-        "env": str(env) if isinstance(env, str | Path) else None,
-        **{name: value for name, value in vars(job).items() if name != "out"},
-        "algo": algorithm.name,
-        "critic": algorithm.estimator.critic,
-        "settings": settings | {"estimator": algorithm.estimator.name, "network": network},
-    }
-    try:
-        json.dumps(job.env_kwargs)
-    except TypeError:  # the folder cannot say how to make this environment, so its user must
-        description |= {"env": None, "env_kwargs": None}
-    return description
+    def _set_up(self, stack: ExitStack) -> None:
+        job, algorithm, rng = self.job, self.algorithm, network_rng(self.job.seed)
+        policy = make_policy(self.task.spaces, algorithm, rng)
+        if job.out:
+            description = {
+                "command": "train",
+                "versions": folder.versions(_LIBRARIES),
+                "settings": recorded(job, algorithm),
+                "critic": algorithm.estimator.critic,
+                "spaces": self.task.spaces.to_dict(),
+            }
+            stack.enter_context(
+                folder.claim(job.out, description, resume=job.resume, free=FREE_SETTINGS)
+            )
+        seed = np.random.SeedSequence(job.seed).spawn(2)[1]
+        self.collector = stack.enter_context(closing(make_collector(self.task, algorithm, seed)))
+        self._report()
+        self.learner = make_learner(policy, algorithm, job.total_steps, rng)
+        self.collector.prepare(self.learner)
+        if job.out and (job.out / folder.CHECKPOINT).exists():
+            self.learner, self.standing, restarted = resumed(job.out, self.learner, self.collector)
+            self.history.steps = self.resumed_from = int(self.learner.steps)
+            folder.logger.info(f"Resuming {job.out} at step {self.resumed_from:,}.")
+            self._count_restarts(restarted)
+        elif self.origin:
+            self.learner = started_from(self.origin, self.learner)
+        if job.out:
+            self.history.log.attach(job.out / folder.METRICS, self.resumed_from)
+            self.evaluations.attach(job.out / folder.EVALUATIONS, self.standing.steps)
+            logs = {"train": self.history.log, "eval": self.evaluations}
+            self.writer = stack.enter_context(keeping(job, logs, self.resumed_from))
+            self.history.recall()
+
+    def _next_evaluation(self) -> float:
+        return self.standing.next_due(self.job.evaluation_period, self.job.total_steps)
+
+    def _evaluate_if_due(self) -> dict[str, float]:
+        job, steps, policy = self.job, self.history.steps, self.learner.policy
+        if steps < self._next_evaluation():
+            return {}
+        position = self.collector.snapshot()
+        # On seeds of its own, so that choosing by it does not flatter the final score.
+        scores = play(policy, self.task.briefly(), job.eval_episodes, job.seed + 2**32)
+        if self.task.source.copies:  # there are no others, so it played on training's copies
+            self.learner, restarted = returned_to(position(), self.learner, self.collector)
+            self._count_restarts(restarted)
+        self.evaluations.add([steps, scores.mean, scores.std])
+        self.standing = self.standing.after(steps, scores.mean, policy)
+        self._keep()
+        return {"return_mean": scores.mean, "return_std": scores.std}
+
+    def _keep(self) -> None:
+        if self.writer and self.job.out:
+            state = State(self.learner, self.collector.snapshot(), self.standing)
+            self.writer.reached(partial(state.save, self.job.out))
+
+    def _report(self) -> Progress:
+        steps, recent = self.history.steps, self.history.recent_return()
+        progress = Progress(steps, self.job.total_steps, self.seconds, recent, self.resumed_from)
+        if self.progress:
+            self.progress(progress)
+        return progress
+
+    def _count_restarts(self, count: int) -> None:
+        if count and not self.restarted:
+            folder.logger.warning(
+                f"{count} of {self.algorithm.n_envs} environment copies could not be played back "
+                "to where they were, and begin new episodes. The run goes on, but not exactly as "
+                "it would have without the break."
+            )
+        self.restarted += count

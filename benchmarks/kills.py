@@ -1,0 +1,65 @@
+"""Kills training at random moments, resumes it, and compares the result with an unbroken run's.
+
+Needs: pip install "gymnasium[box2d]"
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+JOBS = {
+    "compiled": ["CartPole-v1", "--total-steps", "600000"],
+    "host": ["LunarLander-v3", "--total-steps", "60000", "--workers", "0"],
+}
+FILES = ["checkpoint.safetensors", "metrics.csv"]
+
+
+def command(job, out):
+    # Checkpoints come as often as they can, so that some kills land inside a write.
+    flags = ["--out", out, "--resume", "--checkpoint-seconds", "0", "--eval-episodes", "1"]
+    return [sys.executable, "-m", "policygrad", "train", *job, *flags]
+
+
+def run(job, out, seconds=None):
+    """Kills it that long after it has claimed its folder. Returns its exit status and duration."""
+    with subprocess.Popen(
+        command(job, out), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        process.stderr.readline()
+        started = time.perf_counter()
+        try:
+            process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        if process.wait() > 0:
+            sys.exit(process.stderr.read())
+        return process.returncode, time.perf_counter() - started
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    wanted, rng = parser.parse_args().kills, random.Random(0)
+    print("| environment | kills | inside a write | folders | identical |\n|---|--:|--:|--:|--:|")
+    for job in JOBS.values():
+        with tempfile.TemporaryDirectory() as scratch:
+            whole = Path(scratch, "whole")
+            run(job, Path(scratch, "compiling"))
+            _, duration = run(job, whole)
+            kills = torn = folders = identical = 0
+            while kills < wanted:
+                out, folders = Path(scratch, str(folders)), folders + 1
+                while run(job, out, rng.uniform(0, 0.7 * duration) if kills < wanted else None)[0]:
+                    kills, torn = kills + 1, torn + any(out.glob(".partial-*"))
+                identical += all((out / f).read_bytes() == (whole / f).read_bytes() for f in FILES)
+        print(f"| {job[0]} | {kills} | {torn} | {folders} | {identical} |", flush=True)
+        if identical < folders:
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

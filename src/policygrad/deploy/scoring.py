@@ -1,0 +1,47 @@
+"""`evaluate`: a policy's score, and a video of it."""
+
+from pathlib import Path
+from typing import Any
+
+from policygrad.deploy.video import film
+from policygrad.envs.task import EnvLike, find_task
+from policygrad.errors import UsageError
+from policygrad.evaluation import Evaluation, play
+from policygrad.files import output_file
+from policygrad.jobs import EPISODE_COUNT, PLAY_SETTINGS, Job
+from policygrad.policies.policy import Policy
+from policygrad.runs.saved import SavedRun
+from policygrad.settings import checked, refuse_unknown
+
+
+def evaluate(
+    policy: Policy | str | Path,
+    env: EnvLike | None = None,
+    *,
+    episodes: int = Job.eval_episodes,
+    sample: bool = False,
+    video: str | Path | None = None,
+    best: bool = False,
+    network: Any = None,
+    **settings: Any,
+) -> Evaluation:
+    """Score a policy, or a run folder's, with greedy or sampled actions.
+
+    A folder brings its environment, unless that is your own code. `video` names a .gif or .mp4
+    file for one episode. `settings` are `seed`, `env_kwargs`, `max_episode_steps` and `workers`.
+    """
+    refuse_unknown(settings, PLAY_SETTINGS, "eval")
+    episodes, given = EPISODE_COUNT.check("episodes", episodes), checked(Job, settings)
+    file = None if video is None else output_file(video, ".gif", ".mp4")
+    if not isinstance(policy, Policy):
+        saved = SavedRun(policy)
+        policy, env = saved.policy(network, best=best), saved.environment(env, given)
+        given = {"seed": saved.seed} | saved.play_settings(env) | given
+    elif env is None or best or network:
+        raise UsageError("With a policy, give env. best and network are for a run folder.")
+    job = Job(env, **given)
+    task = find_task(env, job.env_kwargs, job.max_episode_steps, twin=False)
+    if file:
+        film(policy, task, job, file, sample=sample)
+    task = task.staffed(job.workers or 0, job.worker_timeout, 0)
+    return play(policy, task, episodes, job.seed, sample=sample)

@@ -1,0 +1,1 @@
+"""What every report is made of. A page has no script, and loads nothing."""

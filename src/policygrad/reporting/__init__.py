@@ -1,0 +1,1 @@
+"""`report`: run folders as one page of learning curves."""

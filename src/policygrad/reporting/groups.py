@@ -1,0 +1,85 @@
+"""Reads run folders, and puts together those that differ only in their seed."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from policygrad.errors import UsageError
+from policygrad.jobs import DESCRIPTION, FREE_SETTINGS
+from policygrad.runs.folder import EVALUATIONS, METRICS, describe
+from policygrad.runs.logs import Columns, read_log
+
+_MOST_NAMED = 3
+_HEADLINE = ["env", "model", "algo", "estimator"]
+
+
+class Logged(NamedTuple):
+    path: Path
+    settings: dict[str, Any]
+    metrics: Columns
+    evaluations: Columns
+
+
+class Group(NamedTuple):
+    name: str
+    settings: dict[str, Any]
+    """Those that shape learning, but for the seed."""
+    runs: list[Logged]
+
+
+def read_groups(folders: Iterable[str | Path]) -> list[Group]:
+    """A folder that is no run stands for the runs inside it."""
+    paths = {path.resolve(): path for folder in folders for path in _runs_in(Path(folder))}
+    if not paths:
+        raise UsageError("Name a run folder or more.")
+    groups: dict[str, Group] = {}
+    for run in map(_read, paths.values()):
+        shared = {k: v for k, v in run.settings.items() if k not in ("seed", *FREE_SETTINGS)}
+        key = json.dumps(shared, sort_keys=True)
+        # The same seed twice is no second sample: the folders differ in code that they do not hold.
+        while key in groups and _has_seed(groups[key], run.settings.get("seed")):
+            key += "'"
+        groups.setdefault(key, Group("", shared, [])).runs.append(run)
+    found = list(groups.values())
+    names = [_name(group, differing(found)) for group in found]
+    return [
+        group._replace(name=name if name and names.count(name) == 1 else str(group.runs[0].path))
+        for group, name in zip(found, names, strict=True)
+    ]
+
+
+def differing(groups: list[Group]) -> list[str]:
+    names = dict.fromkeys(name for group in groups for name in group.settings)
+    return [name for name in names if len({str(each.settings.get(name)) for each in groups}) > 1]
+
+
+def _runs_in(folder: Path) -> list[Path]:
+    folder = folder.expanduser()
+    if (folder / DESCRIPTION).exists():
+        return [folder]
+    files = [*folder.glob(f"*/{METRICS}"), *folder.glob(f"*/*/{METRICS}")]
+    return sorted(file.parent for file in files if file.with_name(DESCRIPTION).exists()) or [folder]
+
+
+def _read(path: Path) -> Logged:
+    settings = describe(path)["settings"]
+    evaluations = read_log(path, EVALUATIONS) if (path / EVALUATIONS).exists() else {}
+    return Logged(path, settings, read_log(path, METRICS), evaluations)
+
+
+def _has_seed(group: Group, seed: Any) -> bool:
+    return any(run.settings.get("seed") == seed for run in group.runs)
+
+
+def _name(group: Group, varied: list[str]) -> str:
+    """What sets it apart. A preset or an estimator brings many other differences with it."""
+    headline = [name for name in _HEADLINE if name in varied]
+    if len(varied) > _MOST_NAMED or not varied:
+        varied = headline if varied else ["algo", "estimator"]
+    values = {name: group.settings.get(name) for name in varied}
+    return ", ".join(
+        str(value) if name in _HEADLINE else f"{name} {value}"
+        for name, value in values.items()
+        if value is not None
+    )

@@ -1,0 +1,1 @@
+"""The run folder. Nothing in it is code, and only `saved` and `trees` load JAX."""

@@ -1,0 +1,54 @@
+"""Lets Ctrl-C and SIGTERM end a run at once, but not while it saves."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+_DEFAULTS: dict[int, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
+
+
+class Interrupts:
+    """Within it, SIGTERM raises SystemExit. A program's own handlers are left alone."""
+
+    def __init__(self) -> None:
+        self._taken: list[int] = []
+        self._received: int | None = None
+        self._held = False
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._taken = [each for each in _DEFAULTS if signal.getsignal(each) == _DEFAULTS[each]]
+        for number in self._taken:
+            signal.signal(number, self._receive)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number in self._taken:
+            signal.signal(number, _DEFAULTS[number])
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        self._held = True
+        try:
+            yield
+        finally:
+            self._held = False
+        self.check()
+
+    def check(self) -> None:
+        """Raise it again, in case an environment or a finaliser swallowed it."""
+        if self._received == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self._received is not None:
+            raise SystemExit(128 + self._received)
+
+    def _receive(self, number: int, _: object) -> None:
+        is_first, self._received = self._received is None, number
+        # A scheduler may signal both the job and its group, and the second must not stop the save.
+        if not self._held and (is_first or number == signal.SIGINT):
+            self.check()

@@ -1,0 +1,120 @@
+"""Opens a run of `train`: its policy, its critic and its environment."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from policygrad import trees, usercode
+from policygrad.algorithms import NETWORK, NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.envs.task import EnvLike
+from policygrad.errors import UsageError
+from policygrad.jobs import DESCRIPTION, Job
+from policygrad.policies.critics import ScaledCritic, make_critic
+from policygrad.policies.moments import Moments
+from policygrad.policies.policy import Policy, make_policy
+from policygrad.runs.checkpoints import Arrays, read_checkpoint, under
+from policygrad.runs.folder import CHECKPOINT, describe, reading
+from policygrad.settings import checked
+from policygrad.spaces import Spaces
+
+Tree = TypeVar("Tree")
+
+
+def load(run: str | Path, network: Any = None, *, best: bool = False) -> Policy:
+    """The latest policy in a run folder, or with `best` the one that scored highest.
+
+    Where its network was your own code, name that again.
+    """
+    return SavedRun(run).policy(network, best=best)
+
+
+class SavedRun:
+    def __init__(self, run: str | Path) -> None:
+        self.path = Path(run).expanduser()
+        description = describe(self.path, "train")
+        self.settings: dict[str, Any] = description["settings"]
+        with reading(self.path, DESCRIPTION):
+            self.spaces = Spaces.from_dict(description["spaces"])
+            self.critic_kind = description["critic"]
+        self.seed: int = self.checked(Job, ["seed"]).get("seed", 0)
+
+    def checked(self, holder: type, names: Any) -> dict[str, Any]:
+        """Those of the settings that were set, and not to a Python object."""
+        values = {name: self.settings.get(name) for name in names}
+        return checked(holder, {k: v for k, v in values.items() if not usercode.is_stand_in(v)})
+
+    def networks(self, network: Any) -> Algorithm:
+        """An algorithm with the run's settings for its networks."""
+        saved, shape = self.settings.get("network"), self.checked(Algorithm, NETWORK_SETTINGS)
+        algorithm = dataclasses.replace(PRESETS["ppo"], **shape)
+        if algorithm.own_network or usercode.is_stand_in(saved):
+            if network is None:
+                raise UsageError(
+                    f"{self.path} has a network of your own code, which a run folder never runs. "
+                    f"Name it again: --network {usercode.hint(saved)}, or network= in Python."
+                )
+            return dataclasses.replace(algorithm, network=NETWORK.check("network", network))
+        if network not in (None, algorithm.network):
+            raise UsageError(
+                f"{self.path} has a built-in network, and brings it along. Leave network out."
+            )
+        return algorithm
+
+    def policy(self, network: Any = None, *, best: bool = False) -> Policy:
+        part = "standing.best" if best else "policy"
+        algorithm, arrays = self.networks(network), read_checkpoint(self.path, f"{part}.")
+        if best and not arrays:
+            raise UsageError(
+                f"{self.path} has no best policy, since it has not been evaluated during "
+                "training. eval_every does that."
+            )
+        blank = make_policy(self.spaces, algorithm, network_rng(self.seed))
+        return restored(self.path, blank, under(part, arrays))
+
+    def critic(self, policy: Policy, algorithm: Algorithm) -> ScaledCritic | None:
+        if self.critic_kind is None:
+            return None
+        critic = make_critic(self.critic_kind, policy, algorithm, network_rng(self.seed))
+        blank = {"critic": critic, "return_moments": Moments.empty()}
+        parts: Any = restored(
+            self.path, blank, read_checkpoint(self.path, *(f"{name}." for name in blank))
+        )
+        return ScaledCritic(parts["critic"], parts["return_moments"].root_mean_square())
+
+    def environment(self, env: EnvLike | None, given: Mapping[str, Any]) -> EnvLike:
+        """The one named in place of the run's, or the run's where that is safe to make."""
+        saved, keywords = str(self.settings.get("env")), self.settings.get("env_kwargs")
+        if env is None and (usercode.is_stand_in(saved) or usercode.runs_code(saved)):
+            raise UsageError(
+                f"{self.path} was trained on your own code, which a run folder never runs. "
+                f"Name it again: --env {usercode.hint(saved)}"
+            )
+        if env is None and usercode.is_stand_in(keywords) and "env_kwargs" not in given:
+            raise UsageError(
+                f"The env_kwargs of {self.path} held a Python object, and could not be saved. "
+                "Give them again."
+            )
+        return saved if env is None else env
+
+    def play_settings(self, env: EnvLike) -> dict[str, Any]:
+        """Those that the run gave its environment, as far as they suit this one."""
+        can_be_made = isinstance(env, str | Path) or callable(env)
+        return self.checked(Job, ["env_kwargs"] * can_be_made + ["max_episode_steps"])
+
+
+def restored(run: Path, blank: Tree, arrays: Arrays) -> Tree:
+    """The blank with the checkpoint's arrays in place of its own."""
+    try:
+        return trees.filled(blank, arrays)
+    except trees.MismatchError as error:
+        raise UsageError(
+            f"The arrays in {run / CHECKPOINT} do not fit the network: {error}."
+        ) from None
+
+
+def network_rng(seed: int) -> np.random.Generator:
+    """The same when loading, for whatever a user's network draws at the start and never trains."""
+    return np.random.default_rng(np.random.SeedSequence(seed).spawn(1)[0])

@@ -1,0 +1,71 @@
+"""Keeps a run's folder up to date: its logs every second, and a checkpoint now and then."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+
+import numpy as np
+
+from policygrad.jobs import Job
+from policygrad.runs.interrupts import Interrupts
+from policygrad.runs.logs import Log
+from policygrad.runs.tensorboard import TensorBoard
+
+_SECONDS_BETWEEN_FLUSHES = 1.0
+
+
+class Writer:
+    """`reached` hands it each finished update, as a function that would write that checkpoint."""
+
+    def __init__(
+        self,
+        logs: Mapping[str, Log],
+        seconds: float,
+        board: TensorBoard | None,
+        signals: Interrupts,
+    ) -> None:
+        self._logs, self._seconds, self._board, self._signals = logs, seconds, board, signals
+        self._unsaved: Callable[[], None] | None = None
+        self._flushed = self._saved = time.monotonic()
+
+    def reached(self, save: Callable[[], None]) -> None:
+        self._unsaved, now = save, time.monotonic()
+        self._signals.check()
+        if now - self._saved >= self._seconds:
+            self.save()
+        elif now - self._flushed >= _SECONDS_BETWEEN_FLUSHES:
+            with self._signals.held():
+                self._flush(sync=False)
+
+    def save(self) -> None:
+        with self._signals.held():
+            if self._unsaved:
+                # Logs go first: rows past the checkpoint can be dropped, and lost ones not made up.
+                self._flush(sync=True)
+                self._unsaved()
+            self._unsaved, self._saved = None, time.monotonic()
+
+    def _flush(self, *, sync: bool) -> None:
+        for group, log in self._logs.items():
+            rows = log.flush(sync=sync)
+            if self._board:
+                self._board.write(group, rows)
+        self._flushed = time.monotonic()
+
+
+@contextmanager
+def keeping(job: Job, logs: Mapping[str, Log], steps: int) -> Iterator[Writer]:
+    """For a run that is at `steps`. However it ends, its last finished update is saved."""
+    assert job.out is not None
+    with ExitStack() as stack:
+        board = None
+        if job.tensorboard:
+            board = stack.enter_context(closing(TensorBoard(job.out, steps, job.total_steps)))
+        writer = Writer(logs, job.checkpoint_seconds, board, stack.enter_context(Interrupts()))
+        stack.callback(writer.save)
+        yield writer
+
+
+def says_stop(answer: object) -> bool:
+    """Whether a callback has returned False, and not just None or 0."""
+    return answer is False or answer is np.False_

@@ -1,0 +1,67 @@
+"""All that a run needs to go on, and its place in a checkpoint."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from policygrad import trees
+from policygrad.collect.experience import Collector
+from policygrad.runs.checkpoints import Arrays, read_checkpoint, under, write_checkpoint
+from policygrad.runs.folder import CHECKPOINT, reading
+from policygrad.runs.saved import SavedRun, restored
+from policygrad.training.learner import Learner
+from policygrad.training.standing import Standing
+
+_FROM_SETTINGS = ("algorithm", "total_steps", "finite")
+_LEARNED = [field.name for field in dataclasses.fields(Learner) if field.name not in _FROM_SETTINGS]
+
+
+class State(NamedTuple):
+    learner: Learner
+    position: Callable[[], Arrays]
+    """The collector's."""
+    standing: Standing
+
+    def save(self, run: Path) -> None:
+        learned = {name: getattr(self.learner, name) for name in _LEARNED}
+        parts = learned | {"collector": self.position(), "standing": self.standing}
+        write_checkpoint(run, trees.named(parts))
+
+
+def resumed(run: Path, learner: Learner, collector: Collector) -> tuple[Learner, Standing, int]:
+    """With how many copies had to begin a new episode."""
+    arrays = read_checkpoint(run)
+    learner = _taking(learner, _LEARNED, run, arrays)
+    with reading(run, CHECKPOINT):
+        figures = [arrays[f"standing.{name}"].item() for name in Standing._fields[:-1]]
+    best = under("standing.best", arrays)
+    standing = Standing._make([*figures, restored(run, learner.policy, best) if best else None])
+    learner, restarted = returned_to(under("collector", arrays), learner, collector)
+    return learner, standing, restarted
+
+
+def returned_to(position: Arrays, learner: Learner, collector: Collector) -> tuple[Learner, int]:
+    restarted = collector.restore(position)
+    if restarted.any() and not learner.algorithm.episodes:
+        open_returns = jax.device_put(np.asarray(learner.open_returns) * ~restarted)
+        learner = dataclasses.replace(learner, open_returns=open_returns)
+    return learner, int(restarted.sum())
+
+
+def started_from(saved: SavedRun, learner: Learner) -> Learner:
+    """With the saved policy, and with its critic if that predicts the same thing."""
+    algorithm = learner.algorithm
+    same = [saved.critic_kind == algorithm.estimator.critic]
+    same += [saved.settings.get(n) == getattr(algorithm, n) for n in ("gamma", "normalize_returns")]
+    names = ["policy", *["critic", "return_moments"] * all(same)]
+    return _taking(learner, names, saved.path, read_checkpoint(saved.path))
+
+
+def _taking(learner: Learner, names: list[str], run: Path, arrays: Arrays) -> Learner:
+    blank: dict[str, Any] = {name: getattr(learner, name) for name in names}
+    wanted = {name: array for name, array in arrays.items() if name.partition(".")[0] in blank}
+    return dataclasses.replace(learner, **restored(run, blank, wanted))
