@@ -47,6 +47,11 @@ def test_commands_are_accepted(monkeypatch):
             find_estimators(check_settings(given).get("estimators", ()))
 
 
+def test_the_settings_file():
+    Path("s.toml").write_text(blocks("toml")[0])
+    assert plan(None, None, {"config": "s.toml"})[0].env_kwargs == {"g": 9.81}
+
+
 def test_the_mdp_example():
     Path("chain.json").write_text(blocks("json")[0])
     assert pg.train("chain.json", "reinforce", total_steps=10_000).return_mean == 10

@@ -42,7 +42,7 @@ def read_groups(folders: Iterable[str | Path]) -> list[Group]:
             key += "'"
         groups.setdefault(key, Group("", shared, [])).runs.append(run)
     found = list(groups.values())
-    names = [_name(group, differing(found)) for group in found]
+    names = [_name(group, found) for group in found]
     return [
         group._replace(name=name if name and names.count(name) == 1 else str(group.runs[0].path))
         for group, name in zip(found, names, strict=True)
@@ -72,14 +72,14 @@ def _has_seed(group: Group, seed: Any) -> bool:
     return any(run.settings.get("seed") == seed for run in group.runs)
 
 
-def _name(group: Group, varied: list[str]) -> str:
-    """What sets it apart. A preset or an estimator brings many other differences with it."""
-    headline = [name for name in _HEADLINE if name in varied]
-    if len(varied) > _MOST_NAMED or not varied:
-        varied = headline if varied else ["algo", "estimator"]
-    values = {name: group.settings.get(name) for name in varied}
-    return ", ".join(
-        str(value) if name in _HEADLINE else f"{name} {value}"
-        for name, value in values.items()
-        if value is not None
-    )
+def _name(group: Group, groups: list[Group]) -> str:
+    """What sets it apart. A preset or an estimator brings other differences, which go unsaid."""
+    headline = [name for name in _HEADLINE if name in differing(groups)]
+    alike = [
+        other
+        for other in groups
+        if all(other.settings.get(name) == group.settings.get(name) for name in headline)
+    ]
+    values = [group.settings.get(name) for name in (headline if len(groups) > 1 else _HEADLINE[2:])]
+    values += [f"{name} {group.settings.get(name)}" for name in differing(alike)[:_MOST_NAMED]]
+    return ", ".join(str(value) for value in values if value is not None)
