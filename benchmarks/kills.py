@@ -13,19 +13,25 @@ from pathlib import Path
 
 JOBS = {
     "compiled": ["CartPole-v1", "--total-steps", "600000"],
-    "host": ["LunarLander-v3", "--total-steps", "60000", "--workers", "0"],
+    "host": ["LunarLander-v3", "--total-steps", "40000", "--workers", "0"],
 }
 FILES = ["checkpoint.safetensors", "metrics.csv"]
 
 
 def command(job, out):
-    # Checkpoints come as often as they can, so that some kills land inside a write.
     flags = ["--out", out, "--resume", "--checkpoint-seconds", "0", "--eval-episodes", "1"]
     return [sys.executable, "-m", "policygrad", "train", *job, *flags]
 
 
-def run(job, out, seconds=None):
-    """Kills it that long after it has claimed its folder. Returns its exit status and duration."""
+def writing(out):
+    return any(out.glob(".partial-checkpoint*"))
+
+
+def run(job, out, seconds=None, aim=False):
+    """Kills it that long after it has claimed its folder. With `aim`, waits on for a write.
+
+    Returns its exit status and duration.
+    """
     with subprocess.Popen(
         command(job, out), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as process:
@@ -34,6 +40,8 @@ def run(job, out, seconds=None):
         try:
             process.wait(seconds)
         except subprocess.TimeoutExpired:
+            while aim and process.poll() is None and not writing(out):
+                pass
             process.kill()
         if process.wait() > 0:
             sys.exit(process.stderr.read())
@@ -53,8 +61,9 @@ def main():
             kills = torn = folders = identical = 0
             while kills < wanted:
                 out, folders = Path(scratch, str(folders)), folders + 1
-                while run(job, out, rng.uniform(0, 0.7 * duration) if kills < wanted else None)[0]:
-                    kills, torn = kills + 1, torn + any(out.glob(".partial-*"))
+                while kills < wanted and run(job, out, rng.uniform(0, duration / 2), kills % 2)[0]:
+                    kills, torn = kills + 1, torn + writing(out)
+                run(job, out)
                 identical += all((out / f).read_bytes() == (whole / f).read_bytes() for f in FILES)
         print(f"| {job[0]} | {kills} | {torn} | {folders} | {identical} |", flush=True)
         if identical < folders:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 class Docking:
     """Bring a drifting craft to rest at 0. Each step costs its distance from there."""
 
-    observation_space = Box(-jnp.inf, jnp.inf, (2,))
+    observation_space = Box(-2, 2, (2,))
     action_space = Box(-1, 1, (1,))
     max_episode_steps = 100
 
@@ -21,7 +21,7 @@ class Docking:
     def step(self, state, action, key):
         position, speed = state
         speed += 0.2 * action[0] + 0.01 * jax.random.normal(key)
-        state = jnp.stack([position + 0.2 * speed, speed])
+        state = jnp.stack([position + 0.2 * speed, speed]).clip(-2, 2)
         distance = jnp.linalg.norm(state)
         return state, -distance, distance < 0.1
 

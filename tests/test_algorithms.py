@@ -62,7 +62,7 @@ def test_flag_text_and_python_values_agree():
         (None, {"n_envs": True}, "n_envs must be a whole number"),
         (None, {"net_arch": "64,0"}, "net_arch must be"),
         (None, {"env_kwargs": "[1]"}, "env_kwargs must be a JSON object"),
-        (None, {"discount_steps": "no"}, "must be True or False"),
+        (None, {"discount_steps": "no"}, "must be true or false"),
         (None, {"total_steps": 0}, "total_steps must be"),
         (None, {"n_envs": 10**5, "n_steps": 10**5}, "Keep it to"),
         (None, {"batch_size": 4096}, "more than a whole batch"),

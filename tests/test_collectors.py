@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import COLLECTORS, Counter, RichWalk, Scripted, Walk, set_up
 
 import policygrad as pg
-from policygrad.collect import host
 from policygrad.training.metrics import Metrics, running_returns
 
 collector_kind = pytest.mark.parametrize("kind", COLLECTORS)
@@ -148,7 +147,7 @@ def test_the_host_keeps_episodes_that_outgrow_its_padding():
 
 
 def test_an_endless_episode_is_refused_where_whole_ones_are_needed(monkeypatch):
-    monkeypatch.setattr(host, "LONGEST_EPISODE", 50)
+    monkeypatch.setattr("policygrad.envs.task.LONGEST_EPISODE", 50)
     with pytest.raises(pg.UsageError, match="Set max_episode_steps"):
         pg.train(lambda: Scripted(lambda *_: ([0], 1, False, False, {})), "reinforce")
     endless = Counter()

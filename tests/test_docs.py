@@ -5,13 +5,16 @@ import shlex
 from pathlib import Path
 
 import pytest
+from tiny import save_tiny
 from toys import ROOT
 
 import policygrad as pg
 from policygrad.cli import policygrad
 from policygrad.envs.task import find_task
 from policygrad.jobs import plan
-from policygrad.surveys import check_settings, find_estimators
+from policygrad.surveys import RUNGS, check_settings, find_estimators
+from policygrad.text.prompts import read_prompts
+from policygrad.tunings import ESTIMATORS, plan_tuning
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -23,6 +26,8 @@ def blocks(language):
 
 @pytest.mark.parametrize("snippet", blocks("python"), ids=lambda text: text.splitlines()[-1][:30])
 def test_python_snippets(snippet):
+    if "distilbert/distilgpt2" in snippet:  # a folder of that name spares the download
+        save_tiny("distilbert/distilgpt2", positions=128)
     names = {}
     exec(snippet, names)
     assert (
@@ -41,10 +46,14 @@ def test_commands_are_accepted(monkeypatch):
             del given["as_json"]
             if not given["config"]:
                 find_task(plan(given.pop("env"), given.pop("algo"), given)[0].env)
+        elif name == "finetune":
+            del given["as_json"]
+            read_prompts(plan_tuning(given.pop("model"), given).prompts)
         elif name == "measure":
             for key in ("target", "report", "as_json"):
                 del given[key]
-            find_estimators(check_settings(given).get("estimators", ()))
+            named = ESTIMATORS if given["prompts"] else RUNGS
+            find_estimators(check_settings(given).get("estimators", ()), named)
 
 
 def test_the_settings_file():

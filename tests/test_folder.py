@@ -158,7 +158,7 @@ def test_a_folder_never_runs_the_code_that_it_names():
     with pytest.raises(pg.UsageError, match="never runs"):
         train(start_from="r", out=None)
     settings.write_text(settings.read_text().replace('"gae"', '"trap.py:x"'))
-    with pytest.raises(pg.UsageError, match="never runs"):
+    with pytest.raises(pg.UsageError, match="never runs code"):
         pg.train(config=settings)
 
 

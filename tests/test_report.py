@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import policygrad as pg
 from policygrad.reporting import curves
-from policygrad.reporting.groups import read_groups
+from policygrad.reporting.groups import find_runs, read_groups
 from policygrad.runs.logs import binned
 
 
@@ -31,9 +31,9 @@ def folder(name, returns=(1, 2, 3), **settings):
 
 def test_seeds_form_a_group_named_by_what_sets_it_apart():
     folder("runs/a"), folder("runs/b", seed=1, workers=2), folder("runs/c", gamma=0.9)
-    groups = read_groups(["runs", "runs/a"])
+    groups = read_groups(find_runs(["runs", "runs/a"]))
     assert [(group.name, len(group.runs)) for group in groups] == [("gamma 1", 2), ("gamma 0.9", 1)]
-    twins = read_groups(["runs/a", folder("again")])
+    twins = read_groups([Path("runs/a"), folder("again")])
     assert [group.name for group in twins] == [str(Path("runs/a")), "again"]
 
 

@@ -173,7 +173,7 @@ def test_discrete_actions_are_sampled_in_proportion():
     chances = np.array([0.2, 0.1, 0.7])
     table = MLP([jnp.log(jnp.array([chances[::-1], chances]))], [jnp.zeros(3)], "tanh")
     policy = dataclasses.replace(policy, actor=dataclasses.replace(policy.actor, network=table))
-    (drawn,), _ = policy.act(np.full(count, 1), None, None, np.uint32(0))
+    (drawn,), _ = policy.act(np.full(count, 1), None, None, np.random.default_rng(0))
     actions, counts = np.unique(drawn, return_counts=True)
     assert_array_equal(actions, [5, 6, 7])
     assert (abs(counts / count - chances) < 4 * np.sqrt(chances * (1 - chances) / count)).all()

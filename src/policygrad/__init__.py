@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from policygrad.measuring.measure import measure
     from policygrad.measuring.measurement import Measurement
     from policygrad.policies.policy import Policy
+    from policygrad.progress import Progress
     from policygrad.reporting.page import report
     from policygrad.runs.saved import load
-    from policygrad.training.history import Progress
+    from policygrad.text.loop import Finetuned, finetune
     from policygrad.training.loop import train
     from policygrad.training.run import Run
 
@@ -24,6 +25,7 @@ __all__ = [
     "Algorithm",
     "CompiledEnv",
     "Evaluation",
+    "Finetuned",
     "FiniteMDP",
     "Measurement",
     "Policy",
@@ -35,6 +37,7 @@ __all__ = [
     "a2c",
     "evaluate",
     "export",
+    "finetune",
     "load",
     "measure",
     "ppo",
@@ -55,9 +58,10 @@ _HOMES = {
     "measuring.measure": ("measure",),
     "measuring.measurement": ("Measurement",),
     "policies.policy": ("Policy",),
+    "progress": ("Progress",),
     "reporting.page": ("report",),
     "runs.saved": ("load",),
-    "training.history": ("Progress",),
+    "text.loop": ("Finetuned", "finetune"),
     "training.loop": ("train",),
     "training.run": ("Run",),
 }

@@ -10,6 +10,7 @@ from policygrad import usercode
 from policygrad.errors import UsageError, unknown
 from policygrad.estimators import BASELINES, CREDITS, LADDER, Baseline, Credit, Estimator, constant
 from policygrad.settings import (
+    LIMIT,
     NAME,
     NON_NEGATIVE,
     POSITIVE,
@@ -94,7 +95,7 @@ class Algorithm:
         choice("linear", "constant"), "Rates fall to 0, or stay, as under sgd.", "linear"
     )
     max_grad_norm: float = setting(
-        real("a number above 0, or inf", lambda x: x > 0),
+        LIMIT,
         "Clips each network's gradient. Off under sgd.",
         0.5,
     )

@@ -1,6 +1,8 @@
 """Settings as a TOML file."""
 
 import json
+import math
+import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
@@ -9,25 +11,59 @@ from typing import Any
 
 import tomli_w
 
+from policygrad import usercode
 from policygrad.errors import UsageError, unknown
+from policygrad.files import read_text
 from policygrad.settings import Kind
+
+DESCRIPTION = "run.json"
+"""The file that makes a folder a run's."""
 
 _LARGEST = 2**20
 _SYNTAX = 'Write one setting a line, as in: gamma = 0.99, algo = "ppo" or resume = true.'
 
 
-def read_config(
-    path: Path, kinds: Mapping[str, Kind], presets: Collection[str] = ()
+def read_settings(
+    path: Path,
+    kinds: Mapping[str, Kind],
+    given: Mapping[str, Any],
+    code: Collection[str],
+    presets: Collection[str] = (),
 ) -> dict[str, Any]:
-    """The file's settings, checked. Sections only group them, but [ppo] also names the preset."""
+    """The file's settings, checked. Sections only group them, but [ppo] also names the preset.
+
+    Those in `code` can make code run. In a run's own file, they must then be `given` again.
+    """
     settings: dict[str, Any] = {}
+    in_a_run = (path.parent / DESCRIPTION).exists()
     for name, value in _flattened(_parsed(path), kinds, presets):
-        if name not in kinds:
-            raise unknown(f"setting in {path}:", name, kinds, "--help lists them.")
-        value = kinds[name].check(f"{name} in {path}", value)
-        if settings.setdefault(name, value) != value:
+        if name not in kinds or name == "config":
+            known = kinds.keys() - {"config"}
+            raise unknown(f"setting in {path}:", name, sorted(known), "--help lists them.")
+        if not usercode.is_stand_in(value):
+            value = kinds[name].check(f"{name} in {path}", value)
+        is_code = name in code and (value is True or usercode.runs_code(str(value)))
+        if usercode.is_stand_in(value) or (is_code and in_a_run):
+            if given.get(name) is None:
+                raise UsageError(
+                    f"{name} in {path} is {value}, and a run folder never runs code. "
+                    f"Give {name} again beside the file."
+                )
+        elif settings.setdefault(name, value) != value:
             raise UsageError(f"{path} sets {name} twice, to {settings[name]!r} and {value!r}.")
     return settings
+
+
+def plain(value: Any) -> Any:
+    """A setting in JSON's types."""
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, str) and (usercode.names_code(value) or usercode.names_mdp(value)):
+        return os.path.normpath(value)
+    try:
+        return "inf" if value == math.inf else json.loads(json.dumps(value))
+    except (TypeError, ValueError):
+        return usercode.stand_in()
 
 
 def as_toml(settings: Mapping[str, Any]) -> str:
@@ -44,15 +80,7 @@ def as_toml(settings: Mapping[str, Any]) -> str:
 
 
 def _parsed(path: Path) -> dict[str, Any]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_LARGEST + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if len(text) > _LARGEST:
-        raise UsageError(f"{path} is over 1 MB, which is too large for a settings file.")
+    text = read_text(path, _LARGEST)
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -9,15 +9,16 @@ import rich.progress
 from rich.console import Console
 
 from policygrad.pages.numbers import score
-from policygrad.training.history import Progress
+from policygrad.progress import Progress
 
 _LONGEST_SILENCE = 30.0
 
 
 class ProgressDisplay:
-    """A `progress` callback for `train`. Use it in a `with` block."""
+    """A `progress` callback for `train`, or with `updates` for `finetune`. Use it in `with`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, updates: bool = False) -> None:
+        self._updates = updates
         self._console = Console(stderr=True)
         self._bar = _bar(self._console)
         self._live = not self._bar.disable
@@ -32,7 +33,7 @@ class ProgressDisplay:
             self._bar.stop()
 
     def __call__(self, progress: Progress) -> None:
-        text, tenth = _status(progress), 10 * progress.steps // progress.total_steps
+        text, tenth = _status(progress, self._updates), 10 * progress.steps // progress.total_steps
         if self._live:
             total = progress.total_steps if progress.seconds else None
             self._bar.update(self._task, description=text, completed=progress.steps, total=total)
@@ -72,15 +73,16 @@ def _bar(console: Console) -> rich.progress.Progress:
     )
 
 
-def _status(progress: Progress) -> str:
+def _status(progress: Progress, updates: bool) -> str:
     if not progress.seconds:
-        return "Compiling"
-    left = (progress.total_steps - progress.steps) / progress.steps_per_second
+        return "Loading" if updates else "Compiling"
+    speed = progress.steps_per_second
+    left = (progress.total_steps - progress.steps) / speed
     return "  ".join(
         [
             f"{min(progress.steps / progress.total_steps, 1):4.0%}",
-            f"return {score(progress.training_return):>7}",
-            f"{progress.steps_per_second:9,.0f} steps/s",
+            f"{'reward' if updates else 'return'} {score(progress.training_return):>7}",
+            f"{1 / speed:5.1f} s an update" if updates else f"{speed:9,.0f} steps/s",
             f"{timedelta(seconds=round(left))} left" if left > 0 else "evaluating",
         ]
     )

@@ -1,9 +1,12 @@
-"""Writes a file whole or not at all."""
+"""Reads text, and writes a file whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+
+from safetensors import SafetensorError
 
 from policygrad.errors import UsageError, writing
 
@@ -11,23 +14,49 @@ PARTIAL = ".partial-"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Where to write, so that the file takes this one's place only once it is on the disk."""
-    partial = path.with_name(PARTIAL + path.name)
+def replacing_files(folder: Path, label: str) -> Iterator[Path]:
+    """A folder to write in. Its files move into the given one once all are on the disk."""
+    partial = folder / (PARTIAL + label)
+    shutil.rmtree(partial, ignore_errors=True)  # a killed process may have left it
     try:
-        with writing(path):
+        with writing(folder / label):
+            partial.mkdir()
             yield partial
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
+            for path in partial.iterdir():
+                if path.is_file():
+                    path.chmod(partial.stat().st_mode & 0o666)  # safetensors ignores the umask
+                    with path.open("r+b") as file:
+                        os.fsync(file.fileno())
+            for path in sorted(partial.iterdir()):
+                if path.is_dir():
+                    shutil.rmtree(folder / path.name, ignore_errors=True)
+                path.replace(folder / path.name)
+    except SafetensorError as error:
+        raise UsageError(f"Cannot write to {folder / label}: {error}.") from None
     finally:
-        with suppress(OSError):
-            partial.unlink()
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    with replacing_files(path.parent, path.name) as partial:
+        yield partial / path.name
 
 
 def write_whole(path: Path, contents: str | bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+
+
+def read_text(path: Path, most: int) -> str:
+    try:
+        if path.stat().st_size > most:
+            raise UsageError(f"{path} is too large: the limit is {most // 2**20:,} MB.")
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def output_file(name: str | Path, *suffixes: str) -> Path:

@@ -1,8 +1,6 @@
 """The settings of a training run that are not part of its algorithm, and where all come from."""
 
-import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +15,7 @@ from policygrad.algorithms import (
     inapplicable,
     rung_of,
 )
-from policygrad.config import read_config
+from policygrad.config import plain, read_settings
 from policygrad.errors import UsageError
 from policygrad.estimators import Baseline
 from policygrad.settings import (
@@ -26,7 +24,6 @@ from policygrad.settings import (
     POSITIVE,
     SWITCH,
     TEXT,
-    Kind,
     checked,
     choice,
     declared,
@@ -39,12 +36,10 @@ from policygrad.settings import (
 )
 
 EPISODE_COUNT = whole(1, 10**6)
-DESCRIPTION = "run.json"
-"""The file that makes a folder a run's."""
+UNRECORDED = ("config", "out", "resume")
 
 _STEPS = whole(1, 2 * 10**9)
 _EVALUATIONS_FOR_A_TARGET = 20
-_UNRECORDED = ("config", "out", "resume")
 
 
 @dataclass(frozen=True)
@@ -103,7 +98,11 @@ def plan(
     refuse_unknown(settings, declared(Job) | declared(Algorithm))
     for_job, for_algorithm = _sorted(settings)
     for_job = checked(Job, for_job)
-    filed = _filed(for_job["config"], {**settings, "env": env}) if "config" in for_job else {}
+    filed = {}
+    if "config" in for_job:
+        known = {"env": TEXT, "algo": choice(*PRESETS), **kinds(Job), **kinds(Algorithm)}
+        given, code = {**settings, "env": env}, ("env", "estimator", "network")
+        filed = read_settings(for_job["config"], known, given, code, PRESETS)
     filed_env, preset = filed.pop("env", None), filed.pop("algo", None)
     job_defaults, algorithm_defaults = _sorted(filed)
 
@@ -121,50 +120,15 @@ def plan(
 def recorded(job: Job, algorithm: Algorithm) -> dict[str, Any]:
     """Every setting in JSON's types, and None for one that does not apply."""
     settings = {"env": job.env, "algo": algorithm.name}
-    settings |= {name: getattr(job, name) for name in declared(Job) if name not in _UNRECORDED}
+    settings |= {name: getattr(job, name) for name in declared(Job) if name not in UNRECORDED}
     settings |= {name: getattr(algorithm, name) for name in declared(Algorithm)}
     settings |= dict.fromkeys(inapplicable(algorithm))
     settings["estimator"] = rung_of(algorithm) or usercode.stand_in(algorithm.estimator.name)
     if isinstance(algorithm.baseline, Baseline):
         settings["baseline"] = usercode.stand_in()
-    return {name: _plain(value) for name, value in settings.items()}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Path):
-        return str(value)
-    if isinstance(value, str) and (usercode.names_code(value) or usercode.names_mdp(value)):
-        return os.path.normpath(value)
-    try:
-        return "inf" if value == math.inf else json.loads(json.dumps(value))
-    except (TypeError, ValueError):
-        return usercode.stand_in()
+    return {name: plain(value) for name, value in settings.items()}
 
 
 def _sorted(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     for_job = {name: value for name, value in settings.items() if name in declared(Job)}
     return for_job, {name: value for name, value in settings.items() if name not in for_job}
-
-
-def _filed(file: Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The file's settings, less any code that has been named again."""
-    known = {"env": TEXT, "algo": choice(*PRESETS), **kinds(Job), **kinds(Algorithm)}
-    del known["config"]
-    settings = read_config(file, {name: _or_object(kind) for name, kind in known.items()}, PRESETS)
-    in_a_run = (file.parent / DESCRIPTION).exists()
-    for name, value in list(settings.items()):
-        is_code = name in ("env", "estimator", "network") and usercode.runs_code(str(value))
-        if usercode.is_stand_in(value) or (is_code and in_a_run):
-            if given.get(name) is None:
-                raise UsageError(
-                    f"{name} in {file} is your own code, {value}, which a run folder never runs. "
-                    f"Give {name} again beside the file."
-                )
-            del settings[name]
-    return settings
-
-
-def _or_object(kind: Kind) -> Kind:
-    return Kind(
-        kind.metavar, kind.expects, lambda x: x if usercode.is_stand_in(x) else kind.read(x)
-    )

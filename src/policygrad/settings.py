@@ -33,6 +33,12 @@ def setting(kind: Kind, help: str, default: Any = None) -> Any:
     return dataclasses.field(default=default, metadata={"kind": kind, "help": help})
 
 
+def borrowed(holder: type, name: str, *default: Any) -> Any:
+    """Another holder's setting, with another default if one is given."""
+    field = declared(holder)[name]
+    return dataclasses.field(default=(*default, field.default)[0], metadata=field.metadata)
+
+
 def declared(holder: type) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(holder) if field.metadata}
 
@@ -106,6 +112,7 @@ def _read_keywords(value: Any) -> dict[str, Any]:
 
 
 POSITIVE = real("a number above 0", lambda x: 0 < x < math.inf)
+LIMIT = real("a number above 0, or inf", lambda x: x > 0)
 NON_NEGATIVE = real("a number, 0 or more", lambda x: 0 <= x < math.inf)
 SWITCH = Kind("", "true or false", _read_switch)
 WIDTHS = Kind("64,64", "up to 16 layer widths from 1 to 4,096, such as 64,64", _read_widths)

@@ -8,7 +8,17 @@ from policygrad.algorithms import NETWORK_SETTINGS, Algorithm, find_estimator
 from policygrad.errors import UsageError
 from policygrad.estimators import LADDER, Estimator
 from policygrad.jobs import PLAY_SETTINGS, Job
-from policygrad.settings import NAME, Kind, between, checked, refuse_unknown, setting, whole
+from policygrad.settings import (
+    NAME,
+    Kind,
+    between,
+    checked,
+    declared,
+    refuse_unknown,
+    setting,
+    whole,
+)
+from policygrad.tunings import SAMPLING_SETTINGS, Tuning
 
 EXACT_RUNGS = {
     "optimal-baseline-exact": "optimal-baseline",
@@ -20,6 +30,7 @@ EXACT_RUNGS = {
 RUNGS = LADDER | {name: LADDER[rung] for name, rung in EXACT_RUNGS.items()}
 
 ESTIMATOR_SETTINGS = ("gae_lambda", "td_steps", "discount_steps")
+_FOR_BOTH = {"estimators", "episodes", "batches", "seed"}
 
 
 def _read_list(value: Any) -> tuple[Any, ...]:
@@ -39,7 +50,7 @@ class Survey:
     batches: int | None = setting(
         whole(3, 10**7),
         "Sample this many estimates. Without it, a small problem is enumerated, and any other "
-        "gets up to 1,000.",
+        "gets up to 1,000. A language model gets 20.",
     )
     gamma: float = setting(between(0, 1), "The estimators' discount; the reference has none.", 1.0)
     env: Any = setting(
@@ -49,22 +60,35 @@ class Survey:
 
 def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, cleaned. Those that training has too are declared there."""
-    borrowed = {Job: PLAY_SETTINGS, Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS}
-    holders = borrowed | {Survey: tuple(Survey.__dataclass_fields__)}
-    refuse_unknown(settings, [name for names in holders.values() for name in names], "measure")
-    given: dict[str, Any] = {}
+    holders: dict[type, tuple[str, ...]] = {
+        Job: PLAY_SETTINGS,
+        Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS,
+        Survey: tuple(declared(Survey)),
+        Tuning: SAMPLING_SETTINGS,
+    }
+    known = [name for names in holders.values() for name in names]
+    refuse_unknown(settings, [*known, "tokenizer"], "measure")
+    given = {} if settings.get("tokenizer") is None else {"tokenizer": settings["tokenizer"]}
     for holder, names in holders.items():
         given |= checked(holder, {name: settings.get(name) for name in names})
+    is_language = "prompts" in given or "reward" in given
+    for name in given.keys() - _FOR_BOTH:
+        if (name in (*SAMPLING_SETTINGS, "tokenizer")) != is_language:
+            other = "an environment" if is_language else "a language model, with prompts and reward"
+            raise UsageError(f"{name} does not apply: it is for {other}. Leave it out.")
     return given
 
 
-def find_estimators(wanted: tuple[Any, ...]) -> dict[str, Estimator]:
+def find_estimators(
+    wanted: tuple[Any, ...], named: Mapping[str, Estimator] = RUNGS
+) -> dict[str, Estimator]:
     found: dict[str, Estimator] = {}
     for item in wanted:
-        estimator = find_estimator(item, RUNGS)
-        name = item if isinstance(item, str) and item in RUNGS else estimator.name
+        estimator = find_estimator(item, named)
+        name = item.lower() if isinstance(item, str) and item.lower() in named else estimator.name
+        is_reserved = name in EXACT_RUNGS or (named is not RUNGS and name in named)
         if found.get(name, estimator) is not estimator or (
-            name in EXACT_RUNGS and RUNGS[name] is not estimator
+            is_reserved and named.get(name) is not estimator
         ):
             raise UsageError(f"Two estimators are called {name}. Give each a name of its own.")
         found[name] = estimator

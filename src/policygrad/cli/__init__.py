@@ -1,4 +1,4 @@
-"""The command line. JAX is imported only once a command has checked its settings."""
+"""The command line. JAX or PyTorch is imported only once a command has checked its settings."""
 
 import sys
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ import click
 
 from policygrad.cli.evaluate import evaluate
 from policygrad.cli.export import export
+from policygrad.cli.finetune import finetune
 from policygrad.cli.measure import measure
 from policygrad.cli.report import report
 from policygrad.cli.train import train
@@ -14,7 +15,7 @@ from policygrad.errors import UsageError, WorkerError
 
 
 @click.group(
-    commands=[train, evaluate, measure, report, export],
+    commands=[train, evaluate, measure, report, export, finetune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="policygrad")

@@ -16,6 +16,7 @@ from policygrad.surveys import (
     Survey,
     check_settings,
 )
+from policygrad.tunings import ESTIMATORS, SAMPLING_SETTINGS, Tuning
 
 _OWN: dict[str, dict[str, Any]] = {"measure": {}}
 
@@ -29,15 +30,17 @@ _OWN: dict[str, dict[str, Any]] = {"measure": {}}
         JSON,
         *flags(Job, _OWN, PLAY_SETTINGS),
         *flags(Algorithm, _OWN, NETWORK_SETTINGS),
+        *flags(Tuning, _OWN, SAMPLING_SETTINGS),
     ],
     epilog=f"Estimators: {', '.join(LADDER)}.\n\n"
-    f"With a transition table, also: {', '.join(EXACT_RUNGS)}.",
+    f"With a transition table, also: {', '.join(EXACT_RUNGS)}.\n\n"
+    f"For a language model: {', '.join(ESTIMATORS)}.",
 )
 def measure(target: str, report: str | None, as_json: bool, **settings: Any) -> None:
     """Measure estimators' bias, variance and error, and recommend one.
 
-    TARGET is a run folder, or an environment as for train. Defaults are in brackets; a run's own
-    settings take their place.
+    TARGET is a run folder, an environment as for train, or a language model with --prompts and
+    --reward. Defaults are in brackets; a run's own settings take their place.
     """
     check_settings(settings)
     if report is not None:

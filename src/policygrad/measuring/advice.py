@@ -8,7 +8,7 @@ from policygrad.measuring.findings import Findings
 from policygrad.surveys import EXACT_RUNGS
 
 if TYPE_CHECKING:
-    from policygrad.measuring.measurement import Measurement
+    from policygrad.measuring.measurement import EnvironmentMeasurement
 
 _NOT_FOR_TRAINING = {*EXACT_RUNGS, *(name for name in LADDER if LADDER[name].unbiased == "never")}
 
@@ -19,7 +19,9 @@ class Recommendation(NamedTuple):
     episodes: int
 
 
-def recommend(measured: "Measurement", *, monte_carlo: bool = False) -> Recommendation | None:
+def recommend(
+    measured: "EnvironmentMeasurement", *, monte_carlo: bool = False
+) -> Recommendation | None:
     """What surely needs the fewest episodes, and of those, what has the least error."""
     options: list[tuple[str, float | None, Findings]]
     options = [(name, None, found) for name, found in measured.estimators.items() if name != "gae"]

@@ -1,6 +1,5 @@
 """Turns the weights of many estimators into gradients, through the loss that training descends."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from policygrad.algorithms import PRESETS
 from policygrad.collect.experience import Experience
 from policygrad.measuring.episodes import Episodes, padded, rows_at_once
+from policygrad.measuring.tallies import FOLDING_BLUR, MOST_COORDINATES, ROUNDING_BLUR
 from policygrad.policies.policy import Actor, Policy
 from policygrad.programs import program
 from policygrad.training.estimate import score_norms
@@ -20,7 +20,6 @@ from policygrad.training.losses import actor_loss
 from policygrad.training.rows import Rows, Spans
 from policygrad.training.samples import Samples
 
-MOST_COORDINATES = 16_381  # a prime, so that no layer's rows fold onto each other
 _CHUNK, _EPISODES_IN_A_CHUNK = 128, 8
 
 
@@ -40,9 +39,9 @@ class Gradients:
         self._sizes: dict[object, int] = {}
         self.parameters = sum(leaf.size for leaf in jax.tree.leaves(policy.actor))
         self.coordinates, self._signs = self.parameters, None
-        self.blur = 1e-5  # the rounding of float32
+        self.blur = ROUNDING_BLUR
         if may_fold and self.parameters > MOST_COORDINATES:
-            self.coordinates, self.blur = MOST_COORDINATES, math.sqrt(2 / MOST_COORDINATES)
+            self.coordinates, self.blur = MOST_COORDINATES, FOLDING_BLUR
             self._signs = jax.device_put(rng.choice(np.array([-1, 1], np.float32), self.parameters))
 
     def fold(self, gradient: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""One measurement, from top to bottom."""
+"""One measurement on an environment, from top to bottom."""
 
 import dataclasses
 import itertools
@@ -22,7 +22,7 @@ from policygrad.measuring.exact import Exact, solve_subject
 from policygrad.measuring.findings import Findings, judge, judge_target
 from policygrad.measuring.gradients import Gradients
 from policygrad.measuring.lineup import choose, line_up
-from policygrad.measuring.measurement import ConstantBaseline, Measurement
+from policygrad.measuring.measurement import ConstantBaseline, EnvironmentMeasurement, Measurement
 from policygrad.measuring.probes import Probe, Source
 from policygrad.measuring.sampling import REFERENCE_FACTOR, Reference, Sampled, Sampling
 from policygrad.measuring.subject import Subject, Target, find_subject
@@ -42,11 +42,16 @@ def measure(
 ) -> Measurement:
     """The bias, variance and error of gradient estimators, for one frozen policy.
 
-    `target` is anything that `train` takes as its environment, a run folder, or a `Run`. `settings`
-    are those of `policygrad measure --help`, such as `estimators`, `episodes` and `batches`.
+    `target` is anything that `train` takes as its environment, a run folder, a `Run`, or, with
+    `prompts` and `reward`, what `finetune` takes as its model. `settings` are those of
+    `policygrad measure --help`, such as `estimators`, `episodes` and `batches`.
     `progress` is called with the episodes sampled so far, and their total.
     """
     given = check_settings(settings)
+    if "prompts" in given or "reward" in given:
+        from policygrad.measuring.language import measure_language
+
+        return measure_language(target, given, progress)
     survey = Survey(**{name: given[name] for name in vars(Survey()) if name in given})
     wanted = survey.estimators and find_estimators(survey.estimators)
     policy_seed, seed = np.random.SeedSequence(given.get("seed", 0)).spawn(2)
@@ -61,7 +66,7 @@ def measure_subject(
     wanted: Mapping[str, Estimator] | None,
     seed: np.random.SeedSequence,
     progress: Callable[[int, int], object] | None = None,
-) -> Measurement:
+) -> EnvironmentMeasurement:
     size, algorithm = survey.episodes, subject.algorithm
     estimators = choose(wanted, exact, size)
     sampler_seed, other_seed = seed.spawn(2)
@@ -119,7 +124,7 @@ def measure_subject(
     if enumeration:
         errors = {probe: enumeration.first_step_error(probe) for probe in errors}
     spread = errors[lineup.value_targets["mc"]].variance
-    return Measurement(
+    return EnvironmentMeasurement(
         target=subject.task.name,
         policy=subject.origin,
         parameters=gradients.parameters,

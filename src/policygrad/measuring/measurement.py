@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from policygrad.files import write_whole
-from policygrad.measuring import text
+from policygrad.measuring import page, text
+from policygrad.measuring.account import Account
 from policygrad.measuring.advice import Recommendation, recommend
 from policygrad.measuring.findings import Findings, TargetFindings
 from policygrad.stats.figures import Figure
@@ -26,40 +28,31 @@ class ConstantBaseline(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Measurement:
+class Measurement(ABC):
     target: str
     policy: str
     parameters: int
     folded: bool
     """Whether the gradients were projected to fewer coordinates."""
-    max_episode_steps: int | None
     episodes: int
     batches: int
-    too_large: bool
-    """Whether size is the only reason for anything to have been sampled."""
-    gamma: float
-    gae_lambda: float
-    td_steps: int
-    discount_steps: bool
-    critics: dict[str, str]
     reference: Literal["exact", "sampled"]
     reference_episodes: int
     expected_return: Figure
     gradient_sq: Figure
-    gradient: Floats | None
-    """In the shape of an MDP's logits."""
     estimators: dict[str, Findings]
-    lambdas: dict[float, Findings]
-    """`gae`, by λ."""
-    constant_baseline: ConstantBaseline
-    value_targets: dict[str, TargetFindings]
+
+    plots: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def account(self) -> Account: ...
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
 
     def __getitem__(self, estimator: str) -> Findings:
         return self.estimators[estimator]
-
-    @property
-    def recommendation(self) -> Recommendation | None:
-        return recommend(self)
 
     def plot(self) -> "matplotlib.figure.Figure":
         """The report's plots, as one Matplotlib figure."""
@@ -69,41 +62,63 @@ class Measurement:
 
     def report(self, path: str | Path) -> None:
         """Write one HTML file that needs no other."""
-        from policygrad.measuring import page
-
         write_whole(Path(path).expanduser(), page.document(self))
 
+    def __repr__(self) -> str:
+        return str(self.account())
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self.account())
+
+
+@dataclass(frozen=True, repr=False)
+class EnvironmentMeasurement(Measurement):
+    max_episode_steps: int | None
+    too_large: bool
+    """Whether size is the only reason for anything to have been sampled."""
+    gamma: float
+    gae_lambda: float
+    td_steps: int
+    discount_steps: bool
+    critics: dict[str, str]
+    gradient: Floats | None
+    """In the shape of an MDP's logits."""
+    lambdas: dict[float, Findings]
+    """`gae`, by λ."""
+    constant_baseline: ConstantBaseline
+    value_targets: dict[str, TargetFindings]
+
+    plots: ClassVar = ("split", "batch_sizes", "lambdas", "constants", "clouds")
+
+    @property
+    def recommendation(self) -> Recommendation | None:
+        return recommend(self)
+
+    def account(self) -> Account:
+        return text.account(self)
+
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
         advice = self.recommendation
         return {
-            **_plain(self, without=("too_large", "constant_baseline")),
+            **plain(self, without=("too_large", "constant_baseline")),
             "objective": text.objective(self),
-            "optimal_baseline": _plain(self.constant_baseline.optimum.value),
+            "optimal_baseline": plain(self.constant_baseline.optimum.value),
             "recommendation": advice and advice._asdict() | {"flags": text.flags(self, advice)},
         }
 
-    def __repr__(self) -> str:
-        return text.summary(self)
 
-    def _repr_html_(self) -> str:
-        from policygrad.measuring import page
-
-        return page.fragment(self)
-
-
-def _plain(item: Any, without: tuple[str, ...] = ("cloud", "mse_by_episodes")) -> Any:
+def plain(item: Any, without: tuple[str, ...] = ("cloud", "mse_by_episodes")) -> Any:
     """JSON's types. A record's figures become numbers, and their ends go under `intervals`."""
     if dataclasses.is_dataclass(item):
         fields = {name: value for name, value in vars(item).items() if name not in without}
         found = {name: value for name, value in fields.items() if isinstance(value, Figure)}
         fields |= {name: figure.value for name, figure in found.items()}
         fields["intervals"] = {name: list(figure[1:]) for name, figure in found.items()}
-        return _plain({name: value for name, value in fields.items() if value is not None})
+        return plain({name: value for name, value in fields.items() if value is not None})
     if isinstance(item, dict):
-        return {str(key): _plain(value) for key, value in item.items()}
+        return {str(key): plain(value) for key, value in item.items()}
     if isinstance(item, list):
-        return list(map(_plain, item))
+        return list(map(plain, item))
     if isinstance(item, float):
         return float(item) if math.isfinite(item) else None
     return item.tolist() if hasattr(item, "tolist") else item

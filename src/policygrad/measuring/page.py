@@ -3,7 +3,7 @@
 from html import escape
 from typing import TYPE_CHECKING
 
-from policygrad.measuring import text
+from policygrad.measuring.account import Account
 from policygrad.pages.html import facts, note, page, picture, section, table
 
 if TYPE_CHECKING:
@@ -13,28 +13,31 @@ if TYPE_CHECKING:
 def document(measured: "Measurement") -> str:
     from policygrad.measuring import plots
 
+    account = measured.account()
     parts = [
-        _advice(measured),
-        facts(text.setting(measured)),
-        section("Estimators", _estimators(measured)),
-        *(picture(plot.title, plot.caption, plots.drawn(plot, measured)) for plot in plots.PLOTS),
-        section("Value targets", table(text.target_table(measured))),
+        _advice(account),
+        facts(account.setting),
+        section("Estimators", _estimators(account)),
+        *(
+            picture(plot.title, plot.caption, plots.drawn(plot, measured))
+            for plot in plots.plots_of(measured)
+        ),
+        section(account.second_title, table(account.second_table)),
     ]
-    return page(text.title(measured), "".join(parts))
+    return page(account.title, "".join(parts))
 
 
-def fragment(measured: "Measurement") -> str:
+def fragment(account: Account) -> str:
     """For a notebook, which has its own style."""
     return (
-        f"<h4>{escape(text.title(measured))}</h4>{facts(text.setting(measured))}{_estimators(measured)}"
-        f"{table(text.target_table(measured))}{_advice(measured)}"
+        f"<h4>{escape(account.title)}</h4>{facts(account.setting)}{_estimators(account)}"
+        f"{table(account.second_table)}{_advice(account)}"
     )
 
 
-def _advice(measured: "Measurement") -> str:
-    lines = "".join(f"<p>{escape(line)}</p>" for line in text.advice(measured))
-    return f"<div class=advice>{lines}</div>"
+def _advice(account: Account) -> str:
+    return f"<div class=advice>{''.join(f'<p>{escape(line)}</p>' for line in account.advice)}</div>"
 
 
-def _estimators(measured: "Measurement") -> str:
-    return table(text.estimator_table(measured)) + note(" ".join(text.notes(measured)))
+def _estimators(account: Account) -> str:
+    return table(account.estimators) + note(" ".join(account.notes))

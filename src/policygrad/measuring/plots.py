@@ -13,7 +13,8 @@ from policygrad.pages.drawing import STYLE, WIDTH, svg
 from policygrad.pages.numbers import number
 
 if TYPE_CHECKING:
-    from policygrad.measuring.measurement import Measurement
+    from policygrad.measuring.language_result import LanguageMeasurement
+    from policygrad.measuring.measurement import EnvironmentMeasurement, Measurement
 
 _VARIANCE, _BIAS, _INK, _FAINT = "#3b7dbd", "#e0812f", "#222222", "#8a8a8a"
 _CLOUDS_IN_A_ROW = 5
@@ -22,7 +23,7 @@ _CLOUDS_IN_A_ROW = 5
 class Plot(NamedTuple):
     title: str
     caption: str
-    draw: Callable[[FigureBase, "Measurement"], None]
+    draw: Callable[[FigureBase, Any], None]
     height: Callable[[int], float]
     """In inches, for that many estimators."""
 
@@ -34,12 +35,17 @@ class _Shown(Figure):
         return svg(self)
 
 
+def plots_of(measured: "Measurement") -> list[Plot]:
+    return [_PLOTS[name] for name in measured.plots]
+
+
 def overview(measured: "Measurement") -> Figure:
-    heights = [plot.height(len(measured.estimators)) + 0.4 for plot in PLOTS]
+    plots = plots_of(measured)
+    heights = [plot.height(len(measured.estimators)) + 0.4 for plot in plots]
     with mpl.rc_context(STYLE):
         figure = _Shown((WIDTH, sum(heights)), layout="constrained")
-        parts = np.ravel(np.array(figure.subfigures(len(PLOTS), height_ratios=heights)))
-        for plot, part in zip(PLOTS, parts, strict=True):
+        parts = np.ravel(np.array(figure.subfigures(len(plots), height_ratios=heights)))
+        for plot, part in zip(plots, parts, strict=True):
             part.suptitle(plot.title, fontweight="bold")
             plot.draw(part, measured)
     return figure
@@ -95,7 +101,7 @@ def _batch_sizes(figure: FigureBase, measured: "Measurement") -> None:
     axes.set(xlabel="episodes in a batch", ylabel="mean squared error")
 
 
-def _lambdas(figure: FigureBase, measured: "Measurement") -> None:
+def _lambdas(figure: FigureBase, measured: "EnvironmentMeasurement") -> None:
     axes, places = figure.add_subplot(), np.arange(len(measured.lambdas))
     for label, field, colour, style in [
         ("variance", "variance", _VARIANCE, "o-"),
@@ -113,7 +119,22 @@ def _lambdas(figure: FigureBase, measured: "Measurement") -> None:
     figure.legend(loc="outside right upper")
 
 
-def _constants(figure: FigureBase, measured: "Measurement") -> None:
+def _group_sizes(figure: FigureBase, measured: "LanguageMeasurement") -> None:
+    axes, sizes, lines = figure.add_subplot(), measured.group_sizes, []
+    for name in measured.estimators:
+        value, low, high = np.transpose([found[name].variance for found in sizes.values()])
+        lines += axes.plot(np.arange(len(sizes)), value, "o-", markersize=4)
+        if np.isfinite(high).all():
+            colour = lines[-1].get_color()
+            axes.fill_between(range(len(sizes)), low, high, color=colour, alpha=0.1, linewidth=0)
+    if axes.dataLim.y0 > 0:
+        axes.set_yscale("log")
+    axes.set_xticks(range(len(sizes)), list(map(str, sizes)))
+    axes.set(xlabel="completions of each prompt", ylabel="variance")
+    figure.legend(lines, list(map(_short, measured.estimators)), loc="outside right center")
+
+
+def _constants(figure: FigureBase, measured: "EnvironmentMeasurement") -> None:
     axes, ((best, low, high), least, curvature) = figure.add_subplot(), measured.constant_baseline
     reach = 1.15 * max(abs(best), math.sqrt(least / curvature) if curvature else 0) or 1.0
 
@@ -157,37 +178,43 @@ def _clouds(figure: FigureBase, measured: "Measurement") -> None:
         axes.spines[:].set(visible=True, color="#d0d0d0")
 
 
-PLOTS = [
-    Plot(
+_PLOTS = {
+    "split": Plot(
         "Error, split into variance and bias²",
         "A larger batch shrinks the variance, and leaves the bias. Lines are 95% intervals.",
         _split,
         lambda count: 0.9 + 0.26 * count,
     ),
-    Plot(
+    "group_sizes": Plot(
+        "Variance against group size",
+        "A batch has the same number of completions throughout. Bands are 95% intervals.",
+        _group_sizes,
+        lambda count: 3.2,
+    ),
+    "batch_sizes": Plot(
         "Error against batch size",
         "Worked out from the measured size. A curve that levels off has met its bias. Above the "
         "dotted line, the error is larger than the gradient itself.",
         _batch_sizes,
         lambda count: max(4.2, 0.22 * count),
     ),
-    Plot(
+    "lambdas": Plot(
         "The λ trade-off of gae",
         "A lower λ leans more on the critic. Bands are 95% intervals.",
         _lambdas,
         lambda count: 3.2,
     ),
-    Plot(
+    "constants": Plot(
         "Variance against a constant baseline",
         "The total return less a constant b. A constant never adds bias.",
         _constants,
         lambda count: 3.2,
     ),
-    Plot(
+    "clouds": Plot(
         "Estimates around the true gradient",
         "Each blue dot is one batch's estimate, and orange is their mean. The line runs from 0 to "
         "g, at the cross; upwards is the main direction of noise. All panels share one scale.",
         _clouds,
         lambda count: 1.95 * math.ceil(count / _CLOUDS_IN_A_ROW),
     ),
-]
+}

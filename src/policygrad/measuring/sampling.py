@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from policygrad.estimators import CREDITS, Baseline, Batch, Estimator, leave_one_out_mean
 from policygrad.measuring.batch_size import Observed
@@ -18,13 +17,13 @@ from policygrad.measuring.gradients import Gradients
 from policygrad.measuring.lineup import Lineup
 from policygrad.measuring.probes import Columns, Probe, Source, in_batches
 from policygrad.measuring.subject import Subject
+from policygrad.measuring.tallies import ROUNDING_BLUR, Cloud, trusted
 from policygrad.stats.tally import Floats, Summary, Tally
 
 REFERENCE_FACTOR = 4
 """The reference takes this many episodes for each one that the estimators get."""
 
 _POOL = 64
-_CLOUD = 200
 _MOST_OUTPUTS, _MOST_CELLS = 2**23, 2**22
 
 
@@ -75,10 +74,8 @@ class Sampling:
             gradient.add(self.gradients.estimates(episodes, weights[None], size)[:, 0])
             returns.add(episodes.returns(1.0))
             discounted.add(episodes.returns(algorithm.gamma))
-        summary = self._trusted(gradient, returns, self.gradients.blur)
-        return Reference(
-            summary, self._trusted(returns, returns), self._trusted(discounted, returns)
-        )
+        summary = trusted(gradient, returns, self.gradients.blur)
+        return Reference(summary, trusted(returns, returns), trusted(discounted, returns))
 
     def estimators(
         self,
@@ -94,7 +91,7 @@ class Sampling:
         views = [(probe, size) for probe in probes]
         views += [(probe, size * together) for probe in probes if probe.may_couple and together > 1]
         tallies: dict[object, Tally] = defaultdict(Tally)
-        cloud = _Cloud(direction)
+        cloud = Cloud(direction)
         for episodes in self._chunks(batches, size, together, [probe for probe, _ in views]):
             norms, limit = self.gradients.score_norms(episodes), self.subject.task.max_episode_steps
             columns = Columns(episodes, self.valuers, norms, limit)
@@ -120,9 +117,7 @@ class Sampling:
             tallies["returns"].add(episodes.returns(1.0)[kept])
 
         returns = tallies["returns"]
-        found = {
-            view: self._trusted(tallies.pop(view), returns, self.gradients.blur) for view in views
-        }
+        found = {view: trusted(tallies.pop(view), returns, self.gradients.blur) for view in views}
         pool = size * together
         return Sampled(
             {
@@ -131,10 +126,10 @@ class Sampling:
             },
             dict(zip(probes, cloud.points().swapaxes(0, 1), strict=True)),
             {
-                probe: self._trusted(tallies[probe], returns, 1e-5)
+                probe: trusted(tallies[probe], returns, ROUNDING_BLUR)
                 for probe in lineup.value_targets.values()
             },
-            self._trusted(tallies["norms"], returns),
+            trusted(tallies["norms"], returns),
         )
 
     def _chunks(
@@ -153,33 +148,3 @@ class Sampling:
             count = min(at_once, batches - first)
             yield self.sampler.take(size * together * math.ceil(count / together))
             self.advance(count * size)
-
-    @staticmethod
-    def _trusted(tally: Tally, returns: Tally, blur: float = 0.0) -> Summary:
-        """A rare reward that was seen seldom, or never, makes every spread look too small."""
-        summary, of_returns = tally.summary(), returns.summary()
-        freedom = min(summary.freedom, of_returns.freedom) if of_returns.variance else 0.0
-        return dataclasses.replace(summary, freedom=freedom, blur=blur)
-
-
-class _Cloud:
-    """Keeps the first estimates' coordinates along the reference, and across it."""
-
-    def __init__(self, direction: Floats) -> None:
-        self._along = direction / (np.linalg.norm(direction) or 1.0)
-        self._axes: NDArray[Any] | None = None
-        self._points: list[Floats] = []
-
-    def add(self, estimates: NDArray[Any]) -> None:
-        if self._axes is None:
-            rows = estimates[:8].reshape(-1, estimates.shape[-1]).astype(np.float64)
-            rows -= np.outer(rows @ self._along, self._along)
-            rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
-            across = np.linalg.eigh(rows @ rows.T)[1][:, -1] @ rows
-            across /= np.linalg.norm(across) or 1.0
-            self._axes = np.column_stack([self._along, across]).astype(np.float32)
-        if room := _CLOUD - sum(map(len, self._points)):
-            self._points.append(estimates[:room] @ self._axes)
-
-    def points(self) -> Floats:
-        return np.concatenate(self._points)

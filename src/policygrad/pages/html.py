@@ -17,7 +17,8 @@ table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nu
 th, td { padding: .2rem .5rem; border-bottom: 1px solid #e4e4e4; text-align: right;
          white-space: nowrap; }
 :is(th, td):nth-child(-n + 2) { text-align: left; }
-.text td { white-space: pre-wrap; text-align: left; vertical-align: top; overflow-wrap: anywhere; }
+.text td { white-space: pre-wrap; vertical-align: top; overflow-wrap: break-word; }
+.text :is(th, td) { text-align: left; max-width: 32rem; }
 summary { cursor: pointer; margin: .6rem 0; }
 svg { width: 100%; min-width: 36rem; height: auto; }
 """

@@ -26,7 +26,9 @@ class Panel(NamedTuple):
     """Lower values are drawn at this one, since a few would flatten the rest."""
 
 
-def drawn(groups: list[Group], panels: list[Panel], *, evaluations: bool = False) -> str | None:
+def drawn(
+    groups: list[Group], panels: list[Panel], step: str, *, evaluations: bool = False
+) -> str | None:
     """As SVG, if any run has any of those metrics."""
     logs = [[run.evaluations if evaluations else run.metrics for run in g.runs] for g in groups]
     panels = [
@@ -45,7 +47,7 @@ def drawn(groups: list[Group], panels: list[Panel], *, evaluations: bool = False
             axes = figure.add_subplot(down, across, place)
             for index, each in enumerate(logs):
                 _draw(axes, panel, each, _look(index))
-            _label(axes, panel)
+            _label(axes, panel, step)
         lines = [Line2D([], [], **_look(index)) for index in range(len(groups))]
         figure.legend(lines, list(map(_legend, groups)), loc="outside lower center", ncols=2)
     return svg(figure)
@@ -70,9 +72,9 @@ def _draw(axes: Axes, panel: Panel, logs: list[Columns], look: dict[str, Any]) -
             axes.plot(steps[alone], own[alone], color=look["color"], linewidth=0.6)
 
 
-def _label(axes: Axes, panel: Panel) -> None:
+def _label(axes: Axes, panel: Panel, step: str) -> None:
     axes.set_title(panel.title, fontsize=10, loc="left")
-    axes.set(xlabel="steps", xlim=(0, None))
+    axes.set(xlabel=step, xlim=(0, None))
     axes.xaxis.set(
         major_formatter=EngFormatter(sep=""),
         major_locator=MaxNLocator("auto", integer=True, steps=[1, 2, 5]),

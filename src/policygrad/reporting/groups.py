@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from policygrad import tunings
+from policygrad.config import DESCRIPTION
 from policygrad.errors import UsageError
-from policygrad.jobs import DESCRIPTION, FREE_SETTINGS
+from policygrad.jobs import FREE_SETTINGS
 from policygrad.runs.folder import EVALUATIONS, METRICS, describe
 from policygrad.runs.logs import Columns, read_log
+from policygrad.runs.samples import Sample, read_samples
 
 _MOST_NAMED = 3
+_INCIDENTAL = {"seed", *FREE_SETTINGS, *tunings.FREE_SETTINGS} - {"prompts"}
 _HEADLINE = ["env", "model", "algo", "estimator"]
 
 
@@ -19,6 +23,7 @@ class Logged(NamedTuple):
     settings: dict[str, Any]
     metrics: Columns
     evaluations: Columns
+    samples: dict[str, list[Sample]]
 
 
 class Group(NamedTuple):
@@ -28,14 +33,18 @@ class Group(NamedTuple):
     runs: list[Logged]
 
 
-def read_groups(folders: Iterable[str | Path]) -> list[Group]:
+def find_runs(folders: Iterable[str | Path]) -> Iterable[Path]:
     """A folder that is no run stands for the runs inside it."""
     paths = {path.resolve(): path for folder in folders for path in _runs_in(Path(folder))}
     if not paths:
         raise UsageError("Name a run folder or more.")
+    return paths.values()
+
+
+def read_groups(runs: Iterable[Path]) -> list[Group]:
     groups: dict[str, Group] = {}
-    for run in map(_read, paths.values()):
-        shared = {k: v for k, v in run.settings.items() if k not in ("seed", *FREE_SETTINGS)}
+    for run in map(_read, runs):
+        shared = {k: v for k, v in run.settings.items() if k not in _INCIDENTAL}
         key = json.dumps(shared, sort_keys=True)
         # The same seed twice is no second sample: the folders differ in code that they do not hold.
         while key in groups and _has_seed(groups[key], run.settings.get("seed")):
@@ -65,7 +74,7 @@ def _runs_in(folder: Path) -> list[Path]:
 def _read(path: Path) -> Logged:
     settings = describe(path)["settings"]
     evaluations = read_log(path, EVALUATIONS) if (path / EVALUATIONS).exists() else {}
-    return Logged(path, settings, read_log(path, METRICS), evaluations)
+    return Logged(path, settings, read_log(path, METRICS), evaluations, read_samples(path))
 
 
 def _has_seed(group: Group, seed: Any) -> bool:

@@ -1,1 +1,1 @@
-"""The run folder. Nothing in it is code, and only `saved` and `trees` load JAX."""
+"""The run folder. Nothing in it is code, and only `saved` loads JAX."""

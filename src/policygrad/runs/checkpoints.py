@@ -9,7 +9,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from policygrad.files import write_whole
+from policygrad.files import replacing
 from policygrad.runs.folder import CHECKPOINT, FORMAT, reading, require_format
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -17,7 +17,8 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 def write_checkpoint(run: Path, arrays: Mapping[str, Any]) -> None:
     laid_out = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_whole(run / CHECKPOINT, safetensors.numpy.save(laid_out, {"format": str(FORMAT)}))
+    with replacing(run / CHECKPOINT) as partial:
+        safetensors.numpy.save_file(laid_out, partial, {"format": str(FORMAT)})
 
 
 def read_checkpoint(run: Path, *prefixes: str) -> Arrays:

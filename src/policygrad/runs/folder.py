@@ -13,10 +13,9 @@ from typing import Any
 
 import filelock
 
-from policygrad.config import as_toml
+from policygrad.config import DESCRIPTION, as_toml
 from policygrad.errors import UsageError, writing
 from policygrad.files import PARTIAL, write_whole
-from policygrad.jobs import DESCRIPTION
 
 FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.toml", "checkpoint.safetensors"
@@ -81,7 +80,7 @@ def claim(
         write_whole(folder / SETTINGS, as_toml(description["settings"]))
         yield
     finally:
-        if is_new and not (folder / CHECKPOINT).exists():
+        if is_new and not any(folder.glob("*.safetensors")):
             for name in (METRICS, EVALUATIONS, SETTINGS, DESCRIPTION, _LOCK):
                 with suppress(OSError):
                     (folder / name).unlink()

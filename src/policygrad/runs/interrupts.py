@@ -33,15 +33,17 @@ class Interrupts:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        self._held = True
+        before, self._held = self._held, True
         try:
             yield
         finally:
-            self._held = False
+            self._held = before
         self.check()
 
     def check(self) -> None:
         """Raise it again, in case an environment or a finaliser swallowed it."""
+        if self._held:
+            return
         if self._received == signal.SIGINT:
             raise KeyboardInterrupt
         if self._received is not None:
@@ -50,5 +52,5 @@ class Interrupts:
     def _receive(self, number: int, _: object) -> None:
         is_first, self._received = self._received is None, number
         # A scheduler may signal both the job and its group, and the second must not stop the save.
-        if not self._held and (is_first or number == signal.SIGINT):
+        if is_first or number == signal.SIGINT:
             self.check()

@@ -38,7 +38,7 @@ class Log:
         """Keep to that file. Its rows after `steps` go, since they will be logged again."""
         self._path = path
         if not path.exists():
-            if steps:
+            if steps > 0:
                 logger.warning(f"{path} is missing, so that log starts again from here.")
             return
         saved = read_log(path.parent, path.name)

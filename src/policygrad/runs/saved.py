@@ -9,9 +9,10 @@ import numpy as np
 
 from policygrad import trees, usercode
 from policygrad.algorithms import NETWORK, NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.config import DESCRIPTION
 from policygrad.envs.task import EnvLike
 from policygrad.errors import UsageError
-from policygrad.jobs import DESCRIPTION, Job
+from policygrad.jobs import Job
 from policygrad.policies.critics import ScaledCritic, make_critic
 from policygrad.policies.moments import Moments
 from policygrad.policies.policy import Policy, make_policy

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from policygrad.jobs import Job
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.logs import Log
 from policygrad.runs.tensorboard import TensorBoard
+from policygrad.tunings import Tuning
+
+Callback: TypeAlias = Callable[[dict[str, float]], object]
 
 _SECONDS_BETWEEN_FLUSHES = 1.0
 
@@ -37,6 +41,13 @@ class Writer:
             with self._signals.held():
                 self._flush(sync=False)
 
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Around an update that is made in place, and cannot be saved half done."""
+        with self._signals.held():
+            self._unsaved = None
+            yield
+
     def save(self) -> None:
         with self._signals.held():
             if self._unsaved:
@@ -54,7 +65,7 @@ class Writer:
 
 
 @contextmanager
-def keeping(job: Job, logs: Mapping[str, Log], steps: int) -> Iterator[Writer]:
+def keeping(job: Job | Tuning, logs: Mapping[str, Log], steps: int) -> Iterator[Writer]:
     """For a run that is at `steps`. However it ends, its last finished update is saved."""
     assert job.out is not None
     with ExitStack() as stack:

@@ -1,7 +1,6 @@
-"""The training log, and the progress reports drawn from it."""
+"""The training log."""
 
 from collections import deque
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,21 +9,6 @@ from policygrad.training.metrics import Metrics
 
 _RECENT_EPISODES = 30
 _NAMES = ("steps", *Metrics._fields[1:])
-
-
-@dataclass(frozen=True)
-class Progress:
-    steps: int
-    total_steps: int
-    seconds: float
-    """Spent training in this process, without compiling or evaluating."""
-    training_return: float | None
-    """The sampled policy's mean over its latest episodes, once one has ended."""
-    resumed_from: int = 0
-
-    @property
-    def steps_per_second(self) -> float:
-        return (self.steps - self.resumed_from) / self.seconds if self.seconds else 0.0
 
 
 class History:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +16,17 @@ from policygrad.errors import DivergedError, UsageError
 from policygrad.evaluation import play, require_fit
 from policygrad.jobs import FREE_SETTINGS, Job, plan, recorded
 from policygrad.policies.policy import make_policy
+from policygrad.progress import Progress
 from policygrad.runs import folder
 from policygrad.runs.logs import Log
 from policygrad.runs.saved import SavedRun, network_rng
-from policygrad.runs.writer import Writer, keeping, says_stop
+from policygrad.runs.writer import Callback, Writer, keeping, says_stop
 from policygrad.training.fitting import fitted, shaped_like
-from policygrad.training.history import History, Progress
+from policygrad.training.history import History
 from policygrad.training.learner import Learner, make_learner
 from policygrad.training.run import Ending, Run
 from policygrad.training.standing import Standing
 from policygrad.training.state import State, resumed, returned_to, started_from
-
-Callback: TypeAlias = Callable[[dict[str, float]], object]
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 _LIBRARIES = ("policygrad", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium")

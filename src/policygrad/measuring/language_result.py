@@ -1,0 +1,88 @@
+"""The result of `measure` on a language model, and its words."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from policygrad.measuring.account import Account, around, estimator_table, notes, relative
+from policygrad.measuring.findings import Findings
+from policygrad.measuring.measurement import Measurement, plain
+from policygrad.tunings import ESTIMATORS
+
+
+class GroupChoice(NamedTuple):
+    estimator: str
+    group_size: int
+
+    @property
+    def flags(self) -> str:
+        return f"--estimator {self.estimator} --group-size {self.group_size}"
+
+
+@dataclass(frozen=True, repr=False)
+class LanguageMeasurement(Measurement):
+    """An episode is one completion."""
+
+    max_new_tokens: int
+    group_size: int
+    group_sizes: dict[int, dict[str, Findings]]
+    """With the same number of completions in a batch, so smaller groups mean more prompts."""
+
+    plots: ClassVar = ("split", "group_sizes", "batch_sizes", "clouds")
+
+    @property
+    def recommendation(self) -> GroupChoice | None:
+        """Of the unbiased estimators, the one that varies least."""
+        options = {
+            GroupChoice(name, size): float(f"{found.variance.value:.4g}")
+            for size, estimators in self.group_sizes.items()
+            for name, found in estimators.items()
+            if name in ESTIMATORS
+            and ESTIMATORS[name].unbiased == "always"
+            and math.isfinite(found.variance.high)
+        }
+        return min(options, key=options.__getitem__, default=None)
+
+    def account(self) -> Account:
+        count = self.batches * self.episodes
+        setting = {
+            "Policy": f"{self.policy}, {self.parameters:,} parameters",
+            "Reward": around(self.expected_return),
+            "Reference": f"the gradient g of the reward within {self.max_new_tokens:,} tokens, "
+            f"estimated without bias from {self.reference_episodes:,} other completions; ‖g‖² is "
+            f"{relative(self.gradient_sq)}",
+            "Method": f"sampled, on the same {count:,} completions in groups of {self.group_size}"
+            + "; gradients are projected, which the intervals allow for" * self.folded,
+        }
+        sizes = [["variance", "bias", *(f"groups of {size}" for size in self.group_sizes)]]
+        for name in self.estimators:
+            unbiased = ESTIMATORS[name].unbiased if name in ESTIMATORS else "unknown"
+            cells = [relative(found[name].variance) for found in self.group_sizes.values()]
+            sizes.append([name, {"always": "none", "never": "biased"}.get(unbiased, "?"), *cells])
+        return Account(
+            f"Gradient estimates on {self.target}, from batches of {self.episodes:,} completions",
+            setting,
+            estimator_table(self.estimators),
+            ["An episode is one completion.", *notes(self.estimators)],
+            "Group sizes",
+            sizes,
+            self._advice(),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        advice = self.recommendation
+        return {
+            **plain(self),
+            "recommendation": advice and advice._asdict() | {"flags": advice.flags},
+        }
+
+    def _advice(self) -> list[str]:
+        if choice := self.recommendation:
+            return [
+                f"Least variance without bias: {choice.estimator}, in groups of "
+                f"{choice.group_size}. Where intervals overlap, the others may be as good.",
+                f"Fine-tune with: {choice.flags}",
+            ]
+        if math.isinf(self.gradient_sq.high):
+            return ["No recommendation: almost every completion had the same reward."]
+        return ["No recommendation: none of these is known to be unbiased."]

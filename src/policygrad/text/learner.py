@@ -1,0 +1,98 @@
+"""One update of a language model, and what it keeps between updates."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from policygrad.errors import DivergedError, UsageError
+from policygrad.runs.checkpoints import read_checkpoint
+from policygrad.runs.folder import CHECKPOINT, reading
+from policygrad.text.rollouts import Playground, Rollout
+
+_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+_ORDER, _DRAWS = 0, 1
+
+
+class Learner:
+    """Its random numbers follow from the seed and the step, so it has no random state to save."""
+
+    def __init__(self, playground: Playground, prompt_count: int) -> None:
+        self.playground, self.steps, self._prompt_count = playground, 0, prompt_count
+        self._weights = playground.policy.parameters
+        self._optimizer = torch.optim.Adam(self._weights.values(), fused=True)
+
+    def collect(self) -> Rollout:
+        tuning, count = self.playground.tuning, self._prompt_count
+        places = self.steps * tuning.n_prompts + np.arange(tuning.n_prompts)
+        chosen = [_order(tuning.seed, count, place // count)[place % count] for place in places]
+        rng = np.random.default_rng([tuning.seed, _DRAWS, self.steps])
+        draws = rng.random((tuning.max_new_tokens, tuning.n_prompts * tuning.group_size))
+        return self.playground.play(np.repeat(chosen, tuning.group_size), draws, self.steps)
+
+    def differentiate(self, rollout: Rollout) -> float:
+        """Leave the loss's gradient on the weights, before clipping, and return its norm."""
+        tuning, count = self.playground.tuning, len(rollout.texts)
+        groups = np.arange(count).reshape(-1, tuning.group_size)
+        # Divided by completions, never by tokens, which would favour some lengths.
+        weights = rollout.weights(tuning.estimator, groups, tuning.kl_coef) / count
+        self._optimizer.zero_grad()
+        self.playground.differentiate(rollout.completions, weights)
+        gradients = [each.grad for each in self._weights.values() if each.grad is not None]
+        norm = float(torch.nn.utils.get_total_norm(gradients))
+        if not np.isfinite(norm):
+            raise DivergedError(
+                f"Training diverged after update {self.steps:,}: the gradient is no longer finite. "
+                "Lower learning_rate, or scale the rewards down."
+            )
+        return norm
+
+    def step(self, norm: float) -> float:
+        """Returns the rate that it used."""
+        tuning = self.playground.tuning
+        rate = tuning.learning_rate
+        if tuning.lr_schedule == "linear":
+            rate *= 1 - self.steps / tuning.total_steps
+        if norm > tuning.max_grad_norm:
+            weights = self._weights.values()
+            torch.nn.utils.clip_grads_with_norm_(weights, tuning.max_grad_norm, torch.tensor(norm))
+        self._optimizer.param_groups[0]["lr"] = rate
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        self.steps += 1
+        return rate
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {"steps": np.array(self.steps)} | {
+            name: tensor.detach().cpu().numpy() for name, tensor in self._tensors()
+        }
+
+    def restore(self, run: Path) -> None:
+        arrays = read_checkpoint(run)
+        with reading(run, CHECKPOINT), torch.no_grad():
+            self.steps = int(arrays["steps"])
+            for name, weight in self._weights.items():
+                saved = arrays.pop(f"weights.{name}", None)
+                if saved is None or saved.shape != weight.shape:
+                    raise UsageError(f"The weights in {run / CHECKPOINT} do not fit the model.")
+                weight.copy_(torch.from_numpy(saved))
+                if f"step.{name}" in arrays:
+                    self._optimizer.state[weight] = {
+                        part: torch.from_numpy(arrays.pop(f"{part}.{name}")).to(weight.device)
+                        for part in _MOMENTS
+                    }
+
+    def _tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+        for name, weight in self._weights.items():
+            yield f"weights.{name}", weight
+            for part, tensor in self._optimizer.state.get(weight, {}).items():
+                yield f"{part}.{name}", tensor
+
+
+@lru_cache(2)
+def _order(seed: int, count: int, epoch: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(count)

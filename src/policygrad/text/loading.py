@@ -1,0 +1,167 @@
+"""Gets a model and its tokenizer ready, and turns prompts into tokens."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.activations import NewGELUActivation
+
+from policygrad.errors import UsageError, optional
+from policygrad.text.contexts import fastest_context
+from policygrad.text.policy import LanguagePolicy
+from policygrad.text.prompts import Prompt
+from policygrad.tunings import Tuning
+
+
+def load_tokenizer(tuning: Tuning) -> Any:
+    if not isinstance(tuning.model, str | Path):
+        raise UsageError("A model that is already loaded needs its tokenizer: pass tokenizer=.")
+    with _loading(tuning) as name:
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=tuning.trust_remote_code)
+
+
+def load_policy(tuning: Tuning, tokenizer: Any) -> LanguagePolicy:
+    model, device = tuning.model, _device(tuning)
+    if isinstance(model, str | Path):
+        model = _load_model(tuning)
+    elif not (tuning.lora or hasattr(model, "peft_config")):
+        model = model.to(torch.promote_types(model.dtype, torch.float32))  # or steps round away
+    _fuse_activations(model)
+    if tuning.lora:
+        model = _with_adapters(model, tuning)
+    model = model.to(device).eval()  # dropout would make training see another policy than sampling
+    ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+    ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
+    return LanguagePolicy(
+        model,
+        fastest_context(model),
+        ends,
+        tuning.temperature,
+        tuning.micro_batch_tokens,
+        tuning.precision == "bfloat16",
+    )
+
+
+def frozen_copy(model: Any) -> Any:
+    return copy.deepcopy(model).requires_grad_(False)
+
+
+def encode(prompts: list[Prompt], tokenizer: Any, model: Any, tuning: Tuning) -> list[list[int]]:
+    has_template = bool(tokenizer.chat_template)
+    chat = has_template if tuning.chat is None else tuning.chat
+    if chat and not has_template:
+        raise UsageError("chat does not apply: the model has no chat template. Leave it out.")
+    texts = []
+    for prompt in prompts:
+        text = prompt.content
+        if chat:
+            messages = [{"role": "user", "content": text}] if isinstance(text, str) else text
+            text = tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, tokenize=False
+            )
+        elif not isinstance(text, str):
+            raise UsageError(f"No chat template is in use, and {prompt} is a conversation.")
+        texts.append(text)
+    # A template writes its own special tokens.
+    encoded: list[list[int]] = tokenizer(
+        texts, add_special_tokens=not chat, verbose=False
+    ).input_ids
+    context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    for prompt, ids in zip(prompts, encoded, strict=True):
+        if not ids:
+            raise UsageError(f"The tokenizer makes no tokens of {prompt}.")
+        if context and 0 < context < len(ids) + tuning.max_new_tokens:
+            raise UsageError(
+                f"There are {len(ids):,} tokens in {prompt}. With {tuning.max_new_tokens:,} new "
+                f"ones that is past the model's context of {context:,}. Shorten it, or lower "
+                "max_new_tokens."
+            )
+    return encoded
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the progress bars that transformers draws for reading and writing weights."""
+    logging: Any = transformers.logging
+    shown = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            logging.enable_progress_bar()
+
+
+def _load_model(tuning: Tuning) -> Any:
+    frozen_in_16_bits = tuning.lora and tuning.precision == "bfloat16"
+    options = {
+        "dtype": torch.bfloat16 if frozen_in_16_bits else torch.float32,
+        "trust_remote_code": tuning.trust_remote_code,
+    }
+    with _loading(tuning) as name:
+        if not Path(name, "adapter_config.json").exists():
+            return AutoModelForCausalLM.from_pretrained(name, **options).requires_grad_()
+        if tuning.lora:
+            raise UsageError(f"{name} is itself an adapter. Leave lora out, or resume that run.")
+        peft = optional("peft", "text")
+        base = peft.PeftConfig.from_pretrained(name).base_model_name_or_path
+        model = AutoModelForCausalLM.from_pretrained(base, **options)
+        return peft.PeftModel.from_pretrained(model, name).merge_and_unload().requires_grad_()
+
+
+def _fuse_activations(model: Any) -> None:
+    """The GPT-2 family spells this function out in eight steps, and keeps the result of each."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, NewGELUActivation):
+                setattr(module, name, torch.nn.GELU(approximate="tanh"))
+
+
+def _with_adapters(model: Any, tuning: Tuning) -> Any:
+    peft, rank = optional("peft", "text"), tuning.lora_rank
+    if hasattr(model, "peft_config"):
+        raise UsageError("lora does not apply: the model has adapters already. Leave it out.")
+    config = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules="all-linear",
+        fan_in_fan_out=any(isinstance(each, transformers.Conv1D) for each in model.modules()),
+    )
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(tuning.seed)
+        return peft.get_peft_model(model, config)
+
+
+def _device(tuning: Tuning) -> torch.device:
+    if tuning.device is None:
+        if not isinstance(tuning.model, str | Path):
+            return torch.device(tuning.model.device)
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, dtype=torch.float64, device=tuning.device).device
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise UsageError(f"Cannot use the device {tuning.device}: {error}") from None
+
+
+@contextmanager
+def _loading(tuning: Tuning) -> Iterator[str]:
+    # An adapter records this name, and must find its base from any working folder.
+    folder = Path(tuning.model).expanduser()
+    try:
+        with quietly():
+            yield str(folder.resolve() if folder.is_dir() else tuning.model)
+    except UsageError:
+        raise
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().split("\n")[0]
+        if "trust_remote_code" in str(error):
+            cause = "it comes with code of its own. If you trust that, give --trust-remote-code."
+        raise UsageError(
+            f"Cannot load {tuning.model} as a causal language model: {cause}"
+        ) from None
