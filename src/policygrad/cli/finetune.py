@@ -52,7 +52,7 @@ def _summary(run: "Finetuned", tuning: Tuning) -> str:
     )
     return f"""
 Fine-tuned {tuning.model} with {method}
-  Reward    {score(run.reward_start)} → {score(run.reward_end)} ({where})
+  Reward    {score(run.reward_start)} to {score(run.reward_end)} ({where})
   KL        {kl}
   Updates   {updates} in {run.train_seconds:.1f} s
   Saved in  {run.path}

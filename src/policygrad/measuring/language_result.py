@@ -54,11 +54,11 @@ class LanguageMeasurement(Measurement):
             "Method": f"sampled, on the same {count:,} completions in groups of {self.group_size}"
             + "; gradients are projected, which the intervals allow for" * self.folded,
         }
-        sizes = [["variance", "bias", *(f"groups of {size}" for size in self.group_sizes)]]
+        sizes = [["variance", "in theory", *(f"groups of {size}" for size in self.group_sizes)]]
         for name in self.estimators:
             unbiased = ESTIMATORS[name].unbiased if name in ESTIMATORS else "unknown"
             cells = [relative(found[name].variance) for found in self.group_sizes.values()]
-            sizes.append([name, {"always": "none", "never": "biased"}.get(unbiased, "?"), *cells])
+            sizes.append([name, {"always": "unbiased", "never": "biased"}.get(unbiased, "?"), *cells])
         return Account(
             f"Gradient estimates on {self.target}, from batches of {self.episodes:,} completions",
             setting,

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 
-from policygrad.pages.drawing import STYLE, WIDTH, svg
+from policygrad.pages.drawing import STYLE, WIDTH, log_scale, svg
 from policygrad.pages.numbers import number
 
 if TYPE_CHECKING:
@@ -127,8 +127,7 @@ def _group_sizes(figure: FigureBase, measured: "LanguageMeasurement") -> None:
         if np.isfinite(high).all():
             colour = lines[-1].get_color()
             axes.fill_between(range(len(sizes)), low, high, color=colour, alpha=0.1, linewidth=0)
-    if axes.dataLim.y0 > 0:
-        axes.set_yscale("log")
+    log_scale(axes)
     axes.set_xticks(range(len(sizes)), list(map(str, sizes)))
     axes.set(xlabel="completions of each prompt", ylabel="variance")
     figure.legend(lines, list(map(_short, measured.estimators)), loc="outside right center")

@@ -4,7 +4,10 @@ import io
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from policygrad.pages.numbers import number
 
 WIDTH = 9.0
 STYLE: Any = {
@@ -16,6 +19,15 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+
+
+def log_scale(axes: Axes) -> None:
+    """Upwards, with plain numbers, if anything drawn is above 0."""
+    if axes.dataLim.y1 > 0:
+        axes.set_yscale("log", nonpositive="mask")
+        is_narrow = bool(axes.dataLim.y1 < 10 * axes.dataLim.minposy)
+        axes.yaxis.set_major_formatter(lambda value, _: number(value))
+        axes.yaxis.set_minor_formatter(lambda value, _: number(value) * is_narrow)
 
 
 def svg(figure: Figure) -> str:

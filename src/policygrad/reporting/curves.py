@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from policygrad.pages.drawing import STYLE, WIDTH, svg
-from policygrad.pages.numbers import number
+from policygrad.pages.drawing import STYLE, WIDTH, log_scale, svg
 from policygrad.reporting.groups import Group
 from policygrad.runs.logs import Columns, binned
 
@@ -79,11 +78,8 @@ def _label(axes: Axes, panel: Panel, step: str) -> None:
         major_formatter=EngFormatter(sep=""),
         major_locator=MaxNLocator("auto", integer=True, steps=[1, 2, 5]),
     )
-    if panel.logarithmic and axes.dataLim.y1 > 0:
-        axes.set_yscale("log", nonpositive="mask")
-        axes.yaxis.set_major_formatter(lambda value, _: number(value))
-        narrow = axes.dataLim.y1 < 10 * axes.dataLim.minposy
-        axes.yaxis.set_minor_formatter(lambda value, _: number(value) * bool(narrow))
+    if panel.logarithmic:
+        log_scale(axes)
     axes.grid(axis="y", color="#ececec")
     axes.set_axisbelow(True)
 

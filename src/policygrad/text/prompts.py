@@ -114,7 +114,9 @@ def _table(text: str, path: Path) -> Iterator[tuple[int, Any]]:
     width = max(place for place, name in enumerate(names) if name) + 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row] + [""] * (width - len(row))
+            cells = [cell.strip() for cell in row]
+            if any(cells) and len(cells) < width:
+                raise csv.Error("it has fewer cells than the header")
             if any(cells[width:]):
                 raise csv.Error(f"it has more cells than the header. Quote any {separator!r}")
             if any(cells) and list(map(column_name, cells[:width])) != names[:width]:
