@@ -24,7 +24,7 @@ def command(job, out):
 
 
 def writing(out):
-    return any(out.glob(".partial-checkpoint*"))
+    return (out / ".partial-checkpoint.safetensors").exists()
 
 
 def run(job, out, seconds=None, aim=False):
@@ -61,8 +61,11 @@ def main():
             kills = torn = folders = identical = 0
             while kills < wanted:
                 out, folders = Path(scratch, str(folders)), folders + 1
-                while kills < wanted and run(job, out, rng.uniform(0, duration / 2), kills % 2)[0]:
-                    kills, torn = kills + 1, torn + writing(out)
+                while kills < wanted:
+                    was_torn = writing(out)  # the last kill's remains would be taken for a write
+                    if not run(job, out, rng.uniform(0, duration), kills % 2 and not was_torn)[0]:
+                        break
+                    kills, torn = kills + 1, torn + (writing(out) and not was_torn)
                 run(job, out)
                 identical += all((out / f).read_bytes() == (whole / f).read_bytes() for f in FILES)
         print(f"| {job[0]} | {kills} | {torn} | {folders} | {identical} |", flush=True)

@@ -15,21 +15,22 @@ import time
 from itertools import pairwise
 from statistics import mean, median
 
-MODEL, PROMPTS, GROUP, RATE, BETA = "distilbert/distilgpt2", 2, 8, 1e-4, 0.05
+MODEL, PROMPTS, GROUP, BETA = "distilbert/distilgpt2", 2, 8, 0.05
 STORY = (
     "The old theatre on the corner had been closed for many years, and nobody in the town could "
     "remember the last film that it had shown, until one evening in"
 )
 MONTHS = "January February March April May June July August September October November December"
-# The longest completion, and any further end tokens. Ending at a full stop makes lengths uneven.
-WORKLOADS = {"even": (24, []), "uneven": (64, ["."])}
+# The longest completion, any other end token, and the rate. Ending at a full stop makes lengths
+# uneven. Learning then changes them, so only a rate of 0 keeps the two trainers' work the same.
+WORKLOADS = {"even": (24, [], 1e-4), "uneven": (64, ["."], 0.0), "learning": (64, ["."], 1e-4)}
 
 
 def prompts(workload):
     """37 tokens each, or from 4 to 37."""
     words = STORY.split()
     return [
-        " ".join(words[3 * place if workload == "uneven" and place < 10 else 0 :])
+        " ".join(words[3 * place if workload != "even" and place < 10 else 0 :])
         + f" {month}, when all the"
         for place, month in enumerate(MONTHS.split())
     ]
@@ -66,7 +67,7 @@ def policygrad(workload, steps, seed, note):
         n_prompts=PROMPTS,
         group_size=GROUP,
         max_new_tokens=WORKLOADS[workload][0],
-        learning_rate=RATE,
+        learning_rate=WORKLOADS[workload][2],
         lr_schedule="constant",
         kl_coef=BETA,
     )
@@ -85,7 +86,7 @@ def trl(workload, steps, seed, note):
             per_device_train_batch_size=PROMPTS * GROUP,
             num_generations=GROUP,
             max_completion_length=WORKLOADS[workload][0],
-            learning_rate=RATE,
+            learning_rate=WORKLOADS[workload][2],
             lr_scheduler_type="constant",
             beta=BETA,
             bf16=False,

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from policygrad.algorithms import Algorithm, a2c, ppo, reinforce
+    from policygrad.algorithms import Algorithm, a2c, ppo, reinforce, trpo
     from policygrad.deploy.export import export
     from policygrad.deploy.scoring import evaluate
     from policygrad.display import ProgressDisplay
@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from policygrad.reporting.page import report
     from policygrad.runs.saved import load
     from policygrad.text.loop import Finetuned, finetune
-    from policygrad.training.loop import train
+    from policygrad.training.entry import train
     from policygrad.training.run import Run
+    from policygrad.training.seeds import Runs
 
 __all__ = [
     "Algorithm",
@@ -32,6 +33,7 @@ __all__ = [
     "Progress",
     "ProgressDisplay",
     "Run",
+    "Runs",
     "UsageError",
     "WorkerError",
     "a2c",
@@ -44,11 +46,12 @@ __all__ = [
     "reinforce",
     "report",
     "train",
+    "trpo",
 ]
 
 # Imported on first use, so that `--help` and the estimators do not wait for JAX.
 _HOMES = {
-    "algorithms": ("Algorithm", "a2c", "ppo", "reinforce"),
+    "algorithms": ("Algorithm", "a2c", "ppo", "reinforce", "trpo"),
     "deploy.export": ("export",),
     "deploy.scoring": ("evaluate",),
     "display": ("ProgressDisplay",),
@@ -62,8 +65,9 @@ _HOMES = {
     "reporting.page": ("report",),
     "runs.saved": ("load",),
     "text.loop": ("Finetuned", "finetune"),
-    "training.loop": ("train",),
+    "training.entry": ("train",),
     "training.run": ("Run",),
+    "training.seeds": ("Runs",),
 }
 
 

@@ -51,7 +51,7 @@ NETWORK = Kind(
 
 @dataclass(frozen=True)
 class Algorithm:
-    """Every choice that shapes learning. Make one with `ppo`, `a2c` or `reinforce`."""
+    """Every choice that shapes learning. Make one with `ppo`, `a2c`, `reinforce` or `trpo`."""
 
     name: str
     per: Literal["episode", "step"]
@@ -83,8 +83,11 @@ class Algorithm:
     normalize_advantage: bool = setting(SWITCH, "Standardise each batch's weights.", False)
 
     optimizer: str = setting(
-        choice("adam", "sgd"), "The policy's. sgd is the plain step θ ← θ + α·ĝ.", "adam"
+        choice("adam", "sgd", "natural"),
+        "The policy's. sgd is the plain step θ ← θ + α·ĝ, and natural is TRPO's.",
+        "adam",
     )
+    target_kl: float = setting(POSITIVE, "The natural step's limit on its KL, at the start.", 0.01)
     learning_rate: float = setting(
         NON_NEGATIVE, "The policy's α at the start: 0.0003 under a Q critic.", 1e-3
     )
@@ -99,7 +102,7 @@ class Algorithm:
         "Clips each network's gradient. Off under sgd.",
         0.5,
     )
-    n_epochs: int = setting(whole(1, 1000), "Passes over a batch.", 1)
+    n_epochs: int = setting(whole(1, 1000), "Passes over a batch: under trpo, the critic's.", 1)
     batch_size: int | None = setting(
         whole(1, MAX_BATCH_STEPS), "Steps in a minibatch; without it, the whole batch."
     )
@@ -150,8 +153,19 @@ PRESETS = {
         episodes=16,
         max_grad_norm=math.inf,
     ),
+    "trpo": Algorithm(
+        "trpo",
+        per="step",
+        estimator=LADDER["gae"],
+        gamma=0.995,
+        objective="ratio",
+        normalize_advantage=True,
+        optimizer="natural",
+        n_epochs=8,
+        batch_size=256,
+    ),
 }
-DEFAULT_STEPS = {"ppo": 250_000, "a2c": 2_000_000, "reinforce": 4_000_000}
+DEFAULT_STEPS = {"ppo": 250_000, "a2c": 2_000_000, "reinforce": 4_000_000, "trpo": 250_000}
 
 
 def ppo(**settings: Any) -> Algorithm:
@@ -167,6 +181,11 @@ def a2c(**settings: Any) -> Algorithm:
 def reinforce(**settings: Any) -> Algorithm:
     """The textbook algorithm: one step on each batch of whole episodes, with the total return."""
     return configure("reinforce", settings)
+
+
+def trpo(**settings: Any) -> Algorithm:
+    """One natural-gradient step on each batch, within a limit on its KL, with GAE."""
+    return configure("trpo", settings)
 
 
 def configure(
@@ -293,6 +312,8 @@ def inapplicable(algorithm: Algorithm) -> dict[str, str]:
         "clip_range": algorithm.objective != "clipped"
         and f"the {algorithm.objective} objective does not clip (ppo's does)",
         "batch_size": one_step,
+        "learning_rate": algorithm.optimizer == "natural" and "target_kl sets the natural step",
+        "target_kl": algorithm.optimizer != "natural" and "it is for the natural step of trpo",
         "memory_size": algorithm.network != "gru" and "it is for the gru network",
         "bptt_steps": (episodes and "whole episodes are differentiated through all their steps")
         or (

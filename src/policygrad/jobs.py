@@ -18,6 +18,7 @@ from policygrad.algorithms import (
 from policygrad.config import plain, read_settings
 from policygrad.errors import UsageError
 from policygrad.estimators import Baseline
+from policygrad.recipes import find_recipe
 from policygrad.settings import (
     KEYWORDS,
     NON_NEGATIVE,
@@ -36,7 +37,7 @@ from policygrad.settings import (
 )
 
 EPISODE_COUNT = whole(1, 10**6)
-UNRECORDED = ("config", "out", "resume")
+UNRECORDED = ("config", "out", "resume", "recipe", "seeds")
 
 _STEPS = whole(1, 2 * 10**9)
 _EVALUATIONS_FOR_A_TARGET = 20
@@ -47,6 +48,8 @@ class Job:
     env: Any = None
     total_steps: int = setting(_STEPS, "Environment steps to train for.")
     seed: int = setting(whole(0, 2**32 - 1), "Seeds everything in the run.", 0)
+    seeds: int | None = setting(whole(1, 10**4), "Train this many runs, from that seed upwards.")
+    recipe: bool = setting(SWITCH, "Start from the settings tuned for this environment.", False)
     config: Path | None = setting(path("FILE"), "A TOML file of settings. Flags beat it.")
     out: Path | None = setting(
         path("DIR"), "A new or empty folder for the run; without it, one under runs/."
@@ -103,7 +106,14 @@ def plan(
         known = {"env": TEXT, "algo": choice(*PRESETS), **kinds(Job), **kinds(Algorithm)}
         given, code = {**settings, "env": env}, ("env", "estimator", "network")
         filed = read_settings(for_job["config"], known, given, code, PRESETS)
-    filed_env, preset = filed.pop("env", None), filed.pop("algo", None)
+    filed_env = filed.pop("env", None)
+    if (env := filed_env if env is None else env) is None:
+        raise UsageError("Name an environment, as in: policygrad train CartPole-v1")
+    if (filed | for_job).get("recipe"):
+        if isinstance(algorithm, Algorithm):
+            raise UsageError("A recipe brings its own algorithm. Pass only a name, or nothing.")
+        filed = find_recipe(env, algorithm or filed.get("algo")) | filed
+    preset = filed.pop("algo", None)
     job_defaults, algorithm_defaults = _sorted(filed)
 
     if not isinstance(algorithm, Algorithm):
@@ -111,10 +121,8 @@ def plan(
     elif for_algorithm or algorithm_defaults:
         names = ", ".join(for_algorithm | algorithm_defaults)
         raise UsageError(f"Pass {names} to {algorithm.name}(...), with its other settings.")
-    if env is None and filed_env is None:
-        raise UsageError("Name an environment, as in: policygrad train CartPole-v1")
     job_defaults.setdefault("total_steps", DEFAULT_STEPS[algorithm.name])
-    return Job(filed_env if env is None else env, **job_defaults | for_job), algorithm
+    return Job(env, **job_defaults | for_job), algorithm
 
 
 def recorded(job: Job, algorithm: Algorithm) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def run_folder(out: Path | None, subject: str, method: str, *, resume: bool) -> 
         try:
             yield folder
         except (KeyboardInterrupt, SystemExit):
-            if (folder / CHECKPOINT).exists():
+            if any(folder.rglob(CHECKPOINT)):
                 flags = "--resume" if out else f"--resume --out {shlex.quote(str(folder))}"
                 click.echo(f"Stopped, and saved in {folder}. {flags} continues it.", err=True)
             raise

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from policygrad.algorithms import DEFAULT_STEPS, PRESETS, Algorithm, configure
+from policygrad.algorithms import DEFAULT_STEPS, PRESETS, Algorithm, configure, inapplicable
 from policygrad.cli.common import run_folder, running, score_line, show
 from policygrad.cli.options import JSON, flags
 from policygrad.estimators import LADDER
@@ -16,7 +16,20 @@ from policygrad.usercode import runs_code
 
 if TYPE_CHECKING:
     from policygrad.training.run import Run
+    from policygrad.training.seeds import Runs
 
+_OF_ANY = (
+    "steps",
+    "compile_seconds",
+    "train_seconds",
+    "steps_per_second",
+    "return_mean",
+    "return_std",
+    "training_return",
+)
+_OF_ONE_RUN = ("stopped_by", "resumed_from", "restarted_episodes", "best_steps", "best_return")
+_BY_PRESET = ("n_steps", "learning_rate", "target_kl")
+_LISTED = 10
 _ALGO = click.Option(
     ["--algo"],
     metavar="|".join(PRESETS),
@@ -26,7 +39,7 @@ _ALGO = click.Option(
 
 def _defaults(preset: str) -> dict[str, Any]:
     algorithm = configure(preset, {})
-    return vars(algorithm) | ({"n_steps": None} if algorithm.episodes else {})
+    return vars(algorithm) | {name: None for name in inapplicable(algorithm) if name in _BY_PRESET}
 
 
 @click.command(
@@ -49,30 +62,55 @@ def train(env: str | None, algo: str | None, as_json: bool, **settings: Any) -> 
     job, algorithm = plan(env, algo, settings)
     with running(), run_folder(job.out, job.env, algorithm.name, resume=job.resume) as out:
         from policygrad.display import ProgressDisplay
-        from policygrad.training.loop import Trainer
+        from policygrad.training.entry import carry_out
+        from policygrad.training.seeds import Runs
 
         with ProgressDisplay() as display:
-            run = Trainer(dataclasses.replace(job, out=out), algorithm, progress=display).run()
-    result = {
-        "run": str(run.path),
-        "env": run.env,
-        "algo": algorithm.name,
-        "estimator": algorithm.estimator.name,
-        "collector": "compiled" if run.compiled else "host",
-        "steps": run.steps,
-        "stopped_by": run.stopped_by,
-        "resumed_from": run.resumed_from,
-        "restarted_episodes": run.restarted_episodes,
-        "compile_seconds": run.compile_seconds,
-        "train_seconds": run.train_seconds,
-        "steps_per_second": run.steps_per_second,
-        "return_mean": run.return_mean,
-        "return_std": run.return_std,
-        "training_return": run.training_return,
-        "best_steps": run.best_steps,
-        "best_return": run.best_return,
+            done = carry_out(dataclasses.replace(job, out=out), algorithm, progress=display)
+    if isinstance(done, Runs):
+        value, *interval = done.return_iqm
+        result = _result(done, done.runs[0]) | {
+            "return_iqm": value,
+            "return_interval": interval if len(done.runs) > 1 else None,
+            "runs": [_result(run, run) | _figures(run, _OF_ONE_RUN) for run in done.runs],
+        }
+        show(as_json, result, _seeds_summary(done))
+    else:
+        show(as_json, _result(done, done) | _figures(done, _OF_ONE_RUN), _summary(done))
+
+
+def _result(done: "Run | Runs", example: "Run") -> dict[str, Any]:
+    return {
+        "run": str(done.path),
+        "env": example.env,
+        "algo": example.algorithm.name,
+        "estimator": example.algorithm.estimator.name,
+        "collector": "compiled" if example.compiled else "host",
+        **_figures(done, _OF_ANY),
     }
-    show(as_json, result, _summary(run))
+
+
+def _figures(done: "Run | Runs", names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(done, name) for name in names}
+
+
+def _timing(done: "Run | Runs") -> str:
+    return f"in {done.train_seconds:.1f} s, after {done.compile_seconds:.1f} s compiling"
+
+
+def _seeds_summary(done: "Runs") -> str:
+    first, (value, low, high) = done.runs[0], done.return_iqm
+    interval = f"; 95% interval {score(low)} to {score(high)}" * (len(done.runs) > 1)
+    scores = ", ".join(score(run.return_mean) for run in done.runs[:_LISTED])
+    return f"""
+Trained {len(done.runs)} seeds of {first.algorithm.name} on {first.env}
+  Return    {score(value)} (interquartile mean of the greedy policies{interval})
+  Seeds     {scores}{", ..." * (len(done.runs) > _LISTED)}
+  Steps     {done.steps:,} {_timing(done)}
+  Saved in  {done.path}, a folder for each seed
+
+Plot how they learned:
+  {shlex.join(["policygrad", "report", str(done.path)])}"""
 
 
 def _summary(run: "Run") -> str:
@@ -99,7 +137,7 @@ def _summary(run: "Run") -> str:
 Trained {run.algorithm.name} with {run.algorithm.estimator.name} on {run.env} ({where})
   Return    {score_line(run.evaluation, "greedy")}{best}
   Training  {score(run.training_return)} (sampled policy, latest episodes)
-  Steps     {steps} in {run.train_seconds:.1f} s, after {run.compile_seconds:.1f} s compiling
+  Steps     {steps} {_timing(run)}
   Saved in  {run.path}
 
 Score it on more episodes:

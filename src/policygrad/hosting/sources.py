@@ -62,8 +62,7 @@ class Factory:
         return LocalPool([self.make() for _ in range(copies)], spaces, Board(spaces, copies))
 
     def _fastest(self, spaces: Spaces, copies: int, steps: int) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        most = min(cores or 1, copies)
+        most = min(cores(), copies)
         if most < 2 or os.name != "posix" or not steps:
             return 0
         seconds = self._step_seconds(spaces)
@@ -119,6 +118,10 @@ class Vector:
     def open(self, spaces: Spaces, copies: int, staffing: Staffing) -> Pool:
         _refuse_workers(staffing)
         return VectorPool(self.envs, spaces)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def from_instance(env: Env, limit: int | None) -> Source:

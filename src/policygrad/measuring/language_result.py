@@ -58,7 +58,9 @@ class LanguageMeasurement(Measurement):
         for name in self.estimators:
             unbiased = ESTIMATORS[name].unbiased if name in ESTIMATORS else "unknown"
             cells = [relative(found[name].variance) for found in self.group_sizes.values()]
-            sizes.append([name, {"always": "unbiased", "never": "biased"}.get(unbiased, "?"), *cells])
+            sizes.append(
+                [name, {"always": "unbiased", "never": "biased"}.get(unbiased, "?"), *cells]
+            )
         return Account(
             f"Gradient estimates on {self.target}, from batches of {self.episodes:,} completions",
             setting,

@@ -1,7 +1,7 @@
 """Action distributions. Sampling takes its noise from outside, so it can be drawn in bulk."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,10 @@ class Categorical(NamedTuple):
         log_probs = jax.nn.log_softmax(self.logits)
         return -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1).sum(axis=-1)
 
+    def kl(self, other: Any) -> Array:
+        ours, theirs = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
+        return jnp.sum(jnp.exp(ours) * (ours - theirs), axis=(-2, -1))
+
 
 class Gaussian(NamedTuple):
     mean: Array
@@ -56,6 +60,11 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> Array:
         return jnp.sum(self.log_std + 0.5 + _LOG_ROOT_TWO_PI, axis=-1)
+
+    def kl(self, other: Any) -> Array:
+        narrowing = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return jnp.sum(0.5 * (jnp.expm1(2 * narrowing) + shift**2) - narrowing, axis=-1)
 
 
 class Mixed(NamedTuple):
@@ -75,6 +84,9 @@ class Mixed(NamedTuple):
 
     def entropy(self) -> Array:
         return self.discrete.entropy() + self.continuous.entropy()
+
+    def kl(self, other: Any) -> Array:
+        return self.discrete.kl(other.discrete) + self.continuous.kl(other.continuous)
 
 
 Distribution = Categorical | Gaussian | Mixed

@@ -12,7 +12,8 @@ from policygrad.stats import figures
 from policygrad.stats.figures import Figure
 from policygrad.stats.tally import Summary, Tally
 
-__all__ = ["Figure", "bias", "bias_sq", "mse", "variance"]
+__all__ = ["Figure", "bias", "bias_sq", "interquartile_mean", "mse", "variance"]
+_RESAMPLES = 2000
 
 
 def bias(samples: ArrayLike, truth: float) -> Figure:
@@ -36,6 +37,20 @@ def variance(samples: ArrayLike) -> Figure:
 def mse(samples: ArrayLike, truth: ArrayLike) -> Figure:
     """E‖x − truth‖², which is `variance` + `bias_sq`."""
     return figures.mse(*_summaries(samples, truth))
+
+
+def interquartile_mean(scores: ArrayLike) -> Figure:
+    """The mean of the middle half, with a percentile bootstrap's interval. One score gives none."""
+    values = np.ravel(scores).astype(np.float64)
+    if not len(values):
+        raise UsageError("There are no scores.")
+    # A score on a quartile counts in part, so that any number of them is treated alike.
+    weights = 2 * np.diff(np.clip(np.linspace(0, 1, len(values) + 1), 0.25, 0.75))
+    if len(values) == 1:
+        return Figure(float(values[0]), -np.inf, np.inf)
+    resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
+    low, high = np.quantile(np.sort(resampled) @ weights, [0.025, 0.975])
+    return Figure(float(np.sort(values) @ weights), float(low), float(high))
 
 
 def _summaries(samples: ArrayLike, truth: ArrayLike) -> tuple[Summary, Summary]:

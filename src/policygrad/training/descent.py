@@ -15,7 +15,11 @@ Network = TypeVar("Network")
 Loss: TypeAlias = Callable[[Any, Any], tuple[Array, Array]]
 """From a network and n samples to n losses and a [k, n] array of diagnostics."""
 
-_DIRECTIONS = {"adam": optax.scale_by_adam(eps=1e-5), "sgd": optax.identity()}
+_DIRECTIONS = {
+    "adam": optax.scale_by_adam(eps=1e-5),
+    "sgd": optax.identity(),
+    "natural": optax.identity(),
+}
 
 
 class Descent(NamedTuple):

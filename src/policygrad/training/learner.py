@@ -24,6 +24,7 @@ from policygrad.training.descent import Descent, descend, start_optimizer
 from policygrad.training.estimate import chunk_size, make_batch, value_targets
 from policygrad.training.losses import actor_loss, critic_loss
 from policygrad.training.metrics import Metrics, explained_variance, running_returns, summarize
+from policygrad.training.natural import natural_step
 from policygrad.training.noise import GradientNoise
 from policygrad.training.rows import Rows
 from policygrad.training.samples import Samples, for_policy
@@ -85,8 +86,7 @@ class Learner(eqx.Module):
         actor, actor_optimizer, noise, diagnostics = self._improve_actor(
             samples, experience, gain, shuffle_key
         )
-        rate = self._scheduled(algorithm.learning_rate)
-        metrics = summarize(experience, returns[:, 0], rate, diagnostics, noise)
+        metrics = summarize(experience, returns[:, 0], self._step_size(), diagnostics, noise)
 
         critic_optimizer = self.critic_optimizer
         if critic is not None:
@@ -138,15 +138,21 @@ class Learner(eqx.Module):
         loss = partial(actor_loss, algorithm, gain * share)
         descent = Descent(
             algorithm.optimizer,
-            self._scheduled(algorithm.learning_rate),
+            self._step_size(),
             algorithm.max_grad_norm,
             algorithm.n_epochs,
             algorithm.batch_size and max(algorithm.batch_size // window, 1),
             max(chunk_size(algorithm, self.policy) // window, _FEWEST_WINDOWS),
         )
-        improved, optimizer, diagnostics = descend(
-            descent, loss, actor, self.actor_optimizer, samples, rows, key
-        )
+        if algorithm.optimizer == "natural":
+            limit, optimizer = self._step_size() / share, self.actor_optimizer
+            improved, diagnostics = natural_step(
+                loss, actor, samples, rows, limit, descent.chunk, key
+            )
+        else:
+            improved, optimizer, diagnostics = descend(
+                descent, loss, actor, self.actor_optimizer, samples, rows, key
+            )
         noise = self.noise.after(descent, loss, actor, samples, present, count)
         return improved, optimizer, noise, share * diagnostics
 
@@ -160,6 +166,11 @@ class Learner(eqx.Module):
             algorithm.batch_size or (_CRITIC_MINIBATCH if algorithm.episodes else None),
             chunk_size(algorithm, self.policy),
         )
+
+    def _step_size(self) -> Array | float:
+        algorithm = self.algorithm
+        is_natural = algorithm.optimizer == "natural"
+        return self._scheduled(algorithm.target_kl if is_natural else algorithm.learning_rate)
 
     def _scheduled(self, rate: float) -> Array | float:
         if self.algorithm.lr_schedule == "constant":

@@ -4,17 +4,17 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from policygrad.algorithms import Algorithm
 from policygrad.collect import make_collector
 from policygrad.collect.experience import Collector
-from policygrad.envs.task import EnvLike, find_task
+from policygrad.envs.task import Task, find_task
 from policygrad.errors import DivergedError, UsageError
 from policygrad.evaluation import play, require_fit
-from policygrad.jobs import FREE_SETTINGS, Job, plan, recorded
+from policygrad.jobs import FREE_SETTINGS, Job, recorded
 from policygrad.policies.policy import make_policy
 from policygrad.progress import Progress
 from policygrad.runs import folder
@@ -32,25 +32,9 @@ _SECONDS_BETWEEN_REPORTS = 0.1
 _LIBRARIES = ("policygrad", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium")
 
 
-def train(
-    env: EnvLike | None = None,
-    algorithm: Algorithm | str | None = None,
-    *,
-    callback: Callback | None = None,
-    progress: Callable[[Progress], object] | None = None,
-    **settings: Any,
-) -> Run:
-    """Train a policy, then score its greedy actions on the real environment.
-
-    `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, an environment, a vector
-    environment, a `CompiledEnv`, or a function that makes one of those. `algorithm` comes from
-    `ppo()`, `a2c()` or `reinforce()`, or is one of their names. `settings` are the run's, such as
-    `total_steps`, `seed`, `out`, `resume` and `config`, and, unless `algorithm` is already made,
-    the algorithm's. Nothing is written without `out`.
-
-    `callback` gets each update's metrics, and stops the run by returning False.
-    """
-    return Trainer(*plan(env, algorithm, settings), callback, progress).run()
+def staffed_task(job: Job) -> Task:
+    task = find_task(job.env, job.env_kwargs, job.max_episode_steps)
+    return task.staffed(job.workers, job.worker_timeout, job.total_steps)
 
 
 class Trainer:
@@ -63,11 +47,11 @@ class Trainer:
         algorithm: Algorithm,
         callback: Callback | None = None,
         progress: Callable[[Progress], object] | None = None,
+        task: Task | None = None,
     ) -> None:
         if job.resume and not job.out:
             raise UsageError("resume needs out, the folder of the run.")
-        task = find_task(job.env, job.env_kwargs, job.max_episode_steps)
-        self.task = task.staffed(job.workers, job.worker_timeout, job.total_steps)
+        self.task = task = task or staffed_task(job)
         self.job, self.callback, self.progress = job, callback, progress
         self.origin = None
         if job.start_from:
@@ -82,23 +66,26 @@ class Trainer:
         self.writer: Writer | None = None
         self.seconds, self.resumed_from, self.restarted = 0.0, 0, 0
 
-    def run(self) -> Run:
-        job = self.job
+    def train(self) -> Self:
         with ExitStack() as stack:
             started = time.perf_counter()
             self._set_up(stack)
-            compile_seconds = time.perf_counter() - started
-            stopped_by = self._loop()
-        policy, standing = self.learner.policy, self.standing
+            self.compile_seconds = time.perf_counter() - started
+            self.stopped_by = self._loop()
+        return self
+
+    def result(self) -> Run:
+        """With the final evaluation."""
+        job, policy, standing = self.job, self.learner.policy, self.standing
         return Run(
             env=self.task.name,
             steps=self.history.steps,
-            stopped_by=stopped_by,
+            stopped_by=self.stopped_by,
             resumed_from=self.resumed_from,
             restarted_episodes=self.restarted,
             evaluation=play(policy, self.task.briefly(), job.eval_episodes, job.seed),
             training_return=self.history.recent_return(),
-            compile_seconds=compile_seconds,
+            compile_seconds=self.compile_seconds,
             train_seconds=self.seconds,
             compiled=self.task.compiled is not None,
             path=job.out,

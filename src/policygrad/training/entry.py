@@ -1,0 +1,62 @@
+"""`train`: from what a user gives to one run, or to several seeds."""
+
+from collections.abc import Callable
+from typing import Any, overload
+
+from policygrad.algorithms import Algorithm
+from policygrad.envs.task import EnvLike
+from policygrad.jobs import Job, plan
+from policygrad.progress import Progress
+from policygrad.runs.writer import Callback
+from policygrad.training.loop import Trainer
+from policygrad.training.run import Run
+from policygrad.training.seeds import Runs, train_seeds
+
+
+@overload
+def train(
+    env: EnvLike | None = ...,
+    algorithm: Algorithm | str | None = ...,
+    *,
+    seeds: int,
+    **settings: Any,
+) -> Runs: ...
+@overload
+def train(
+    env: EnvLike | None = ...,
+    algorithm: Algorithm | str | None = ...,
+    *,
+    seeds: None = ...,
+    **settings: Any,
+) -> Run: ...
+def train(
+    env: EnvLike | None = None,
+    algorithm: Algorithm | str | None = None,
+    *,
+    callback: Callback | None = None,
+    progress: Callable[[Progress], object] | None = None,
+    **settings: Any,
+) -> Run | Runs:
+    """Train a policy, then score its greedy actions on the real environment.
+
+    `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, an environment, a vector
+    environment, a `CompiledEnv`, or a function that makes one of those. `algorithm` comes from
+    `ppo()`, `a2c()` or `reinforce()`, or is one of their names. `settings` are the run's, such as
+    `total_steps`, `seed`, `out`, `resume` and `config`, and, unless `algorithm` is already made,
+    the algorithm's. Nothing is written without `out`.
+
+    `callback` gets each update's metrics, and stops the run by returning False. With `seeds`, the
+    result holds a run for each.
+    """
+    return carry_out(*plan(env, algorithm, settings), callback, progress)
+
+
+def carry_out(
+    job: Job,
+    algorithm: Algorithm,
+    callback: Callback | None = None,
+    progress: Callable[[Progress], object] | None = None,
+) -> Run | Runs:
+    if job.seeds:
+        return train_seeds(job, algorithm, callback, progress)
+    return Trainer(job, algorithm, callback, progress).train().result()
