@@ -4,7 +4,7 @@ import dataclasses
 from statistics import quantiles
 from unittest.mock import patch
 
-from workloads import WORKLOADS
+from workloads import WORKLOADS, shape
 
 import policygrad as pg
 from policygrad.training.noise import GradientNoise
@@ -12,7 +12,10 @@ from policygrad.training.noise import GradientNoise
 ROUNDS = 31
 CASES = {
     "ppo": (pg.ppo(), 100_000),
-    **{f"ppo, {name}": (pg.ppo(**shape), 200_000) for name, shape in WORKLOADS.items()},
+    **{
+        f"ppo, {name}": (pg.ppo(n_envs=WORKLOADS[name].n_envs, **shape(WORKLOADS[name])), 200_000)
+        for name in ("small", "wide")
+    },
     "a2c": (pg.a2c(), 500_000),
     "reinforce": (pg.reinforce(), 500_000),
 }

@@ -1,47 +1,54 @@
-"""Times PPO on CartPole-v1 beside Rejax and Stable-Baselines3, in alternating runs."""
+"""Times training beside Rejax, Stable-Baselines3 and SBX, in alternating runs.
+
+Needs: pip install "gymnasium[box2d,mujoco]"
+"""
 
 import argparse
 import json
+import site
 import subprocess
 import sys
 import venv
+from functools import cache
 from pathlib import Path
 from statistics import median
 
-from workloads import TRAINERS, WORKLOADS
+from workloads import WORKLOADS
 
 HERE = Path(__file__).parent
-# Rejax gets its own environment, with the same JAX as ours. The dev extra holds Stable-Baselines3.
-REJAX_PACKAGES = ["rejax==0.1.3", "gymnax==0.0.9"]
-STEPS = {"policygrad": 2**20, "rejax": 2**20, "sb3": 2**18}
+# Each gets its own environment, over ours and with the same JAX. The dev extra holds the third.
+PACKAGES = {"rejax": ["rejax==0.1.3", "gymnax==0.0.9"], "sbx": ["sbx-rl==0.28.0"]}
 
 
-def rejax_python():
-    folder = HERE / ".venv"
+@cache
+def python_for(trainer):
+    if trainer not in PACKAGES:
+        return sys.executable
+    folder = HERE / ".venv" / trainer
     if not folder.exists():
         venv.create(folder, with_pip=True)
+        (packages,) = folder.glob("lib/*/site-packages")
+        (packages / "ours.pth").write_text("\n".join(site.getsitepackages()))
     python, constraints = folder / "bin" / "python", HERE.parent / "constraints.txt"
-    install = [python, "-m", "pip", "install", "-q", "-c", constraints, *REJAX_PACKAGES]
+    install = [python, "-m", "pip", "install", "-q", "-c", constraints, *PACKAGES[trainer]]
     subprocess.run(install, check=True)
     return python
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peers", nargs="+", choices=["rejax", "sb3"], default=["rejax", "sb3"])
     arguments = parser.parse_args()
-    trainers = [name for name in TRAINERS if name in ["policygrad", *arguments.peers]]
-    pythons = {name: rejax_python() if name == "rejax" else sys.executable for name in trainers}
 
     print("| workload | trainer | steps/s | policygrad is faster by (range) | return |")
     print("|---|---|--:|--:|--:|")
-    for workload in WORKLOADS:
-        results = {name: [] for name in trainers}
+    for workload in arguments.workloads:
+        results = {name: [] for name in ["policygrad", *WORKLOADS[workload].steps]}
         for seed in range(arguments.rounds):
-            for name in trainers:
-                job = [HERE / "workloads.py", name, workload, str(STEPS[name]), str(seed)]
-                results[name].append(json.loads(subprocess.check_output([pythons[name], *job])))
+            for name, runs in results.items():
+                job = [python_for(name), HERE / "workloads.py", name, workload, str(seed)]
+                runs.append(json.loads(subprocess.check_output(job).splitlines()[-1]))
         for name, runs in results.items():
             rates, returns = zip(*runs, strict=True)
             ours = [rate for rate, _ in results["policygrad"]]

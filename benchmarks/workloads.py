@@ -1,75 +1,126 @@
-"""One timed PPO run of one trainer, printed as JSON. `speed.py` starts each in its own process.
+"""One timed run of one trainer, printed as JSON. `speed.py` starts each in its own process.
 
-All three get the same networks, batches, epochs, optimiser settings and entropy bonus.
+All get the same networks, batches, epochs, optimiser settings and entropy bonus.
 """
 
 import json
 import sys
 import time
+from typing import NamedTuple
+
+
+class Workload(NamedTuple):
+    env: str
+    n_envs: int
+    n_steps: int
+    batch_size: int | None
+    """None for A2C."""
+    n_epochs: int
+    steps: dict[str, int]
+    """For each trainer that runs it."""
+    seeds: int = 1
+
 
 WORKLOADS = {
-    "small": {"n_envs": 4, "n_steps": 128, "batch_size": 128, "n_epochs": 4},
-    "wide": {"n_envs": 64, "n_steps": 128, "batch_size": 2048, "n_epochs": 4},
+    "small": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**20, "sb3": 2**16}),
+    "wide": Workload("CartPole-v1", 64, 128, 2048, 4, {"rejax": 2**20, "sb3": 2**18}),
+    "16 seeds": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**17}, seeds=16),
+    "a2c": Workload("CartPole-v1", 16, 16, None, 1, {"sb3": 2**17}),
+    "one-robot": Workload("HalfCheetah-v5", 1, 2048, 64, 10, {"sb3": 2**14, "sbx": 2**14}),
+    "many-robots": Workload("HalfCheetah-v5", 16, 128, 256, 10, {"sb3": 2**15, "sbx": 2**15}),
+    "lander": Workload("LunarLander-v3", 16, 1024, 64, 4, {"sb3": 2**15, "sbx": 2**15}),
 }
 SHARED = {"learning_rate": 1e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.01}
-ENV, EPISODES = "CartPole-v1", 30
+EPISODES = 5
 
 
-def policygrad(shape, steps, seed):
+def shape(work):
+    minibatches = {"batch_size": work.batch_size, "n_epochs": work.n_epochs}
+    return {"n_steps": work.n_steps, **SHARED, **(minibatches if work.batch_size else {})}
+
+
+def policygrad(work, seed):
     """The public `train`, with its log, checks and both normalisers on."""
     import policygrad as pg
 
-    algorithm = pg.ppo(**shape, **SHARED, lr_schedule="constant")
-    run = pg.train(ENV, algorithm, total_steps=steps, seed=seed, eval_episodes=EPISODES)
+    steps = work.steps.get("rejax") or 4 * max(work.steps.values())
+    run = pg.train(
+        work.env,
+        "ppo" if work.batch_size else "a2c",
+        n_envs=work.n_envs,
+        **shape(work),
+        lr_schedule="constant",
+        total_steps=steps,
+        seed=seed * work.seeds,
+        seeds=work.seeds if work.seeds > 1 else None,
+        eval_episodes=EPISODES,
+    )
     return run.steps_per_second, run.return_mean
 
 
-def rejax(shape, steps, seed):
-    """Compiled ahead, with no log, and no evaluation inside the timing."""
+def rejax(work, seed):
+    """Compiled ahead, with no log, and no evaluation inside the timing. Seeds are vmapped."""
     import jax
     from rejax import PPO
 
+    steps = work.steps["rejax"]
     ppo = PPO.create(
-        env=ENV,
+        env=work.env,
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
-        num_envs=shape["n_envs"],
-        num_steps=shape["n_steps"],
-        num_minibatches=shape["n_envs"] * shape["n_steps"] // shape["batch_size"],
-        num_epochs=shape["n_epochs"],
+        num_envs=work.n_envs,
+        num_steps=work.n_steps,
+        num_minibatches=work.n_envs * work.n_steps // work.batch_size,
+        num_epochs=work.n_epochs,
         max_grad_norm=0.5,
         total_timesteps=steps,
         eval_freq=steps,
         skip_initial_evaluation=True,
         **SHARED,
     )
-    key = jax.random.PRNGKey(seed)
-    train = jax.jit(ppo.replace(eval_callback=lambda *_: 0).train).lower(key).compile()
+    key, over_seeds = jax.random.PRNGKey(seed), lambda function: function
+    if work.seeds > 1:
+        key, over_seeds = jax.random.split(key, work.seeds), jax.vmap
+    train = over_seeds(ppo.replace(eval_callback=lambda *_: 0).train)
+    train = jax.jit(train).lower(key).compile()
     started = time.perf_counter()
     state, _ = jax.block_until_ready(train(key))
     seconds = time.perf_counter() - started
-    _, returns = ppo.eval_callback(ppo, state, key)
-    return steps / seconds, float(returns.mean())
+    _, returns = over_seeds(lambda *each: ppo.eval_callback(ppo, *each))(state, key)
+    return work.seeds * steps / seconds, float(returns.mean())
 
 
-def sb3(shape, steps, seed):
+def sb3(work, seed):
     """On one PyTorch thread: a second brings no steady gain at this size."""
     import torch
-    from stable_baselines3 import PPO
+    from stable_baselines3 import A2C, PPO
+
+    torch.set_num_threads(1)
+    if work.batch_size:
+        return stable_baselines(PPO, work, work.steps["sb3"], seed, device="cpu")
+    return stable_baselines(A2C, work, work.steps["sb3"], seed, device="cpu", use_rms_prop=False)
+
+
+def sbx(work, seed):
+    from sbx import PPO
+
+    return stable_baselines(
+        PPO, work, work.steps["sbx"], seed, policy_kwargs={"net_arch": [64, 64]}
+    )
+
+
+def stable_baselines(algorithm, work, steps, seed, **settings):
+    """The first update is not timed, since SBX compiles in it."""
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
-    torch.set_num_threads(1)
-    shape = dict(shape)
-    env = make_vec_env(ENV, shape.pop("n_envs"), seed)
-    model = PPO("MlpPolicy", env, seed=seed, device="cpu", **shape, **SHARED)
-    started = time.perf_counter()
-    model.learn(steps)
-    seconds = time.perf_counter() - started
-    return model.num_timesteps / seconds, evaluate_policy(model, make_vec_env(ENV), EPISODES)[0]
+    env = make_vec_env(work.env, work.n_envs, seed)
+    model = algorithm("MlpPolicy", env, seed=seed, **shape(work), **settings).learn(1)
+    before, started = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    rate = (model.num_timesteps - before) / (time.perf_counter() - started)
+    return rate, evaluate_policy(model, make_vec_env(work.env), EPISODES)[0]
 
-
-TRAINERS = {"policygrad": policygrad, "rejax": rejax, "sb3": sb3}
 
 if __name__ == "__main__":
-    trainer, workload, steps, seed = sys.argv[1:]
-    print(json.dumps(TRAINERS[trainer](WORKLOADS[workload], int(steps), int(seed))))
+    trainer, workload, seed = sys.argv[1:]
+    print(json.dumps(globals()[trainer](WORKLOADS[workload], int(seed))))

@@ -22,8 +22,10 @@ import policygrad as pg
 from policygrad.collect.host import HostCollector
 from policygrad.envs.task import find_task
 from policygrad.hosting.checked import LocalPool
+from policygrad.hosting.sources import Factory
 from policygrad.hosting.workers import WorkerPool
 from policygrad.measuring.episodes import Sampler
+from policygrad.policies.policy import make_policy
 
 SMALL = pg.a2c(n_envs=4, net_arch=[4])
 
@@ -194,6 +196,18 @@ def test_workers_are_used_only_where_they_pay():
     ]:
         with closing(find_task(make).staffed(None, 60, steps).open(4)) as pool:
             assert type(pool) is kind
+
+
+def test_a_share_stepped_in_this_process_changes_nothing(monkeypatch):
+    monkeypatch.setattr(Factory, "_fastest", lambda *_: 2)
+    task, records = find_task(lambda: gym.make("CartPole-v1")), []
+    policy = make_policy(task.spaces, SMALL, np.random.default_rng(0))
+    for workers in (0, None):
+        staffed = task.staffed(workers, 60, 1)
+        with closing(HostCollector(staffed, SMALL, np.random.SeedSequence(0))) as collector:
+            records.append([collector.collect(policy) for _ in range(4)])
+            assert workers == 0 or len(collector._pool._workers) == 1
+    np.testing.assert_equal(*records)
 
 
 def alive(pid):

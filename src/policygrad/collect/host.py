@@ -140,29 +140,30 @@ class HostCollector:
         shape, size = (rows, len(self._steps)), actions.sample_size
         noise = np.asarray(_noise(actions, key, number, shape))
         record = self._blank(policy, shape)
-        seen = jax.tree.leaves((record.observation, record.mask))
+        before = list(zip(jax.tree.leaves(record.seen[:2]), board.current, strict=True))
         results = [record.reward, record.terminated, record.truncated]
-        results += jax.tree.leaves((record.next_observation, record.next_mask))
+        results += jax.tree.leaves(record.seen_next[:2])
         shown = [board.reward, board.terminated, board.truncated, *board.successor]
+        after, view = list(zip(results, shown, strict=True)), board.view(board.current)
         board.playing[:], due = True, self._trail.due()
         board.seeds[:] = offered = np.where(due, self._new_seeds() if due.any() else 0, NO_SEED)
         for t in range(rows):
             if self._episodes and not self._choose_players():
                 break
-            for array, current in zip(seen, board.current, strict=True):
+            for array, current in before:
                 array[t] = current
             memory = None
             if record.memory is not None:
                 if self._memory is not None:
                     np.copyto(record.memory[t], self._memory, where=self._steps[:, None] > 0)
                 memory = record.memory[t]
-            chosen = np.asarray(act(*board.view([array[t] for array in seen]), memory, noise[t]))
+            chosen = np.asarray(act(*view, memory, noise[t]))
             record.action[t], record.log_prob[t] = chosen[:, :size], chosen[:, size]
             if memory is not None:
                 self._memory = record.next_memory[t] = chosen[:, size + 1 :]
             board.post(actions.from_samples(chosen[:, :size]))
             self._pool.step()
-            for array, result in zip(results, shown, strict=True):
+            for array, result in after:
                 array[t] = result
             record.valid[t] = valid = board.playing & board.stepped
             record.step[t] = self._steps

@@ -32,7 +32,7 @@ def unpack_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
 
 
 def unpack_step(result: Any) -> tuple[Any, Any, Any, Any, Any]:
-    if not isinstance(result, tuple | list):
+    if not isinstance(result, (tuple, list)):
         raise MisfitError(reprlib.repr(result), _FOUR_VALUES)
     if len(result) != 5:
         raise MisfitError(f"{len(result)} values", _FOUR_VALUES)
@@ -89,9 +89,9 @@ class LocalPool:
             dict.fromkeys(range(first, first + len(envs)), 0),
         )
         # Gymnasium holds a Discrete as a NumPy scalar, and all else as an array.
-        self._as_action = [
-            (lambda part: part) if leaf.kind == "Discrete" and not leaf.shape else np.array
-            for leaf in spaces.actions.leaves
+        self._actions: list[tuple[Any, NDArray[Any]]] = [
+            ((lambda part: part) if leaf.kind == "Discrete" and not leaf.shape else np.array, array)
+            for leaf, array in zip(spaces.actions.leaves, board.actions, strict=True)
         ]
         if spaces.masks == "method":
             self._ask = {
@@ -128,18 +128,15 @@ class LocalPool:
         """Whether the episode ended."""
         board = self.board
         self._steps[copy] += 1
-        parts = [
-            make(array[copy]) for make, array in zip(self._as_action, board.actions, strict=True)
-        ]
+        parts = [make(array[copy]) for make, array in self._actions]
         result = self._envs[copy].step(self._spaces.actions.join(parts))
         observation, reward, terminated, truncated, info = unpack_step(result)
         board.reward[copy] = checked_reward(reward)
         board.terminated[copy], board.truncated[copy] = bool(terminated), bool(truncated)
         ended = bool(terminated or truncated)
-        view = self._view(copy, observation, info, live=not ended)
         # Copied now, since an environment may write every observation into the same array.
-        for current, successor, part in zip(board.current, board.successor, view, strict=True):
-            current[copy] = successor[copy] = part
+        for place, part in enumerate(self._view(copy, observation, info, live=not ended)):
+            board.current[place][copy] = board.successor[place][copy] = part
         return ended
 
     def _view(self, copy: int, observation: Any, info: Any, *, live: bool) -> list[NDArray[Any]]:

@@ -58,7 +58,9 @@ class Factory:
             with suppress(UsageError):
                 package = packed(self.make)
         if workers and package:
-            return WorkerPool(package, spaces, copies, min(workers, copies), staffing.timeout)
+            # Workers that were asked for also keep the environment out of this process.
+            here = None if staffing.workers else self.make
+            return WorkerPool(package, spaces, copies, min(workers, copies), staffing.timeout, here)
         return LocalPool([self.make() for _ in range(copies)], spaces, Board(spaces, copies))
 
     def _fastest(self, spaces: Spaces, copies: int, steps: int) -> int:

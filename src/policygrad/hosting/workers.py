@@ -20,7 +20,7 @@ import gymnasium as gym
 
 from policygrad.errors import UsageError, WorkerError
 from policygrad.hosting.board import Board
-from policygrad.hosting.checked import Env
+from policygrad.hosting.checked import Env, LocalPool
 from policygrad.spaces import Spaces
 
 STEP = DONE = b""
@@ -53,10 +53,21 @@ def stay_awake(pipe: "Connection[Any, Any]") -> None:
 class WorkerPool:
     can_wait = True
 
-    def __init__(self, make: bytes, spaces: Spaces, copies: int, workers: int, timeout: float):
+    def __init__(
+        self,
+        make: bytes,
+        spaces: Spaces,
+        copies: int,
+        workers: int,
+        timeout: float,
+        make_here: Callable[[], Env] | None = None,
+    ):
+        """With `make_here`, this process is the first worker, and does not sleep between steps."""
         self._timeout = timeout
+        self._here: LocalPool | None = None
         self._workers: list[tuple[subprocess.Popen[bytes], Connection[Any, Any]]] = []
         shares = list(pairwise(copies * number // workers for number in range(workers + 1)))
+        own = shares.pop(0)[1] if make_here else 0
         try:
             # A file without a name: nothing is left behind, however this process ends.
             with tempfile.TemporaryFile() as file:
@@ -69,16 +80,26 @@ class WorkerPool:
                 self.board = Board(spaces, copies, allocate)
                 self._workers.extend(_launch(file.fileno()) for _ in shares)
             jobs = [pickle.dumps((make, spaces, copies, share)) for share in shares]
-            self._call(jobs, _START_FACTOR * timeout)
+            self._send(jobs)
+            if make_here:
+                self._here = LocalPool([make_here() for _ in range(own)], spaces, self.board)
+            self._wait(_START_FACTOR * timeout)
         except BaseException:
             self.close()
             raise
 
     def reset(self, seeds: Mapping[int, int]) -> None:
-        self._call([pickle.dumps(seeds)] * len(self._workers), _START_FACTOR * self._timeout)
+        self._send([pickle.dumps(seeds)] * len(self._workers))
+        if self._here:
+            self._here.reset(seeds)
+        self._wait(_START_FACTOR * self._timeout)
 
     def step(self) -> None:
-        self._call([STEP] * len(self._workers), self._timeout)
+        self._send([STEP] * len(self._workers))
+        if self._here:
+            self._here.step()
+            stay_awake(self._workers[-1][1])
+        self._wait(self._timeout)
 
     def close(self) -> None:
         for _, pipe in self._workers:
@@ -93,11 +114,15 @@ class WorkerPool:
             assert process.stdin is not None
             process.stdin.close()
         self._workers.clear()
+        if self._here:
+            self._here.close()
 
-    def _call(self, messages: list[bytes], timeout: float) -> None:
+    def _send(self, messages: list[bytes]) -> None:
         for (_, pipe), message in zip(self._workers, messages, strict=True):
             with suppress(OSError):  # a dead worker is named below
                 pipe.send_bytes(message)
+
+    def _wait(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         for number in range(len(self._workers)):
             if (reply := self._reply(number, deadline, timeout)) != DONE:

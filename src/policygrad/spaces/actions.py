@@ -70,7 +70,7 @@ class Actions(Layout):
                 part = part.astype(np.int32).astype(dtype) + low.astype(dtype)
             else:
                 real = np.float64 if exact else np.float32
-                part = part * scale.astype(real) + centre.astype(real)
+                part = part * np.asarray(scale, real) + np.asarray(centre, real)
                 part = xp.round(part) if integer else part
                 least, most = limits[exact]
                 part = xp.minimum(xp.maximum(part, least), most).astype(dtype)
