@@ -8,6 +8,7 @@ import policygrad as pg
 from policygrad.config import as_toml
 from policygrad.estimators import LADDER
 from policygrad.jobs import plan, recorded
+from policygrad.recipes import recipes
 
 CLEAN = 'algo = "a2c"\nlearning_rate = 0.002\ntotal_steps = 5000\nnet_arch = [32]\nresume = true\n'
 
@@ -95,3 +96,21 @@ def test_a_python_object_is_never_read_back_as_a_built_in():
     with pytest.raises(pg.UsageError, match="Give estimator again"):
         planned(text)
     assert planned(text, estimator=gae)[1].estimator.credit.compute is gae
+
+
+@pytest.mark.parametrize("env", recipes())
+def test_every_recipe_applies_whole(env):
+    job, algorithm = plan(env, None, {"recipe": True})
+    settings = recorded(job, algorithm)
+    assert recipes()[env][algorithm.name].items() <= settings.items()
+    assert "recipe" not in settings
+
+
+def test_flags_beat_the_file_which_beats_the_recipe():
+    assert plan("Acrobot-v1", None, {})[1] == pg.ppo()
+    job, algorithm = planned("gamma = 0.5\nent_coef = 1\nrecipe = true", "Acrobot-v1", gamma=0.7)
+    assert (algorithm.gamma, algorithm.ent_coef, algorithm.gae_lambda) == (0.7, 1, 0.9)
+    assert job.total_steps == 10**6
+    for env, algo in [("Taxi-v4", None), ("Acrobot-v1", "a2c")]:
+        with pytest.raises(pg.UsageError, match="no recipe"):
+            plan(env, algo, {"recipe": True})

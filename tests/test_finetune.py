@@ -75,6 +75,18 @@ def test_resuming_changes_no_bit(lora):
         pg.load("parts")
 
 
+def test_resuming_mends_the_model_and_never_starts_over_on_top_of_it():
+    tune(out="r")
+    before = stored("r")
+    Path("r/model.safetensors").unlink()
+    tune(out="r", resume=True)
+    assert stored("r") == before
+    Path("r/checkpoint.safetensors").unlink()
+    with pytest.raises(pg.UsageError, match="cannot be resumed"):
+        tune(out="r", resume=True, total_steps=9)
+    assert stored("r")["model.safetensors"] == before["model.safetensors"]
+
+
 def test_each_prompt_comes_once_in_an_epoch_with_its_columns():
     calls = []
 

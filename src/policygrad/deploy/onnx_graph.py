@@ -27,7 +27,8 @@ def to_onnx(
     (batch,) = jax.export.symbolic_shape(_BATCH)
     examples = [jax.ShapeDtypeStruct((batch, *shape), dtype) for dtype, shape in inputs.values()]
     batched = jax.vmap(lambda *arrays: function(dict(zip(inputs, arrays, strict=True))))
-    traced = jax.make_jaxpr(batched)(*examples)
+    with jax.disable_jit():  # which unrolls scans
+        traced = jax.make_jaxpr(batched)(*examples)
     graph = Graph(next(iter(inputs)))
     for value, name in zip(graph.inline(traced, list(inputs)), outputs, strict=True):
         graph.nodes.append(helper.make_node("Identity", [graph.name(value)], [name]))

@@ -160,18 +160,15 @@ def _reverse(graph: Any, equation: Any, array: Any) -> Any:
 
 @_rule("stack")
 def _stack(graph: Any, equation: Any, *arrays: Any) -> Any:
-    return _stacked(graph, arrays, equation.params["axis"])
+    axis = equation.params["axis"]
+    parts = [graph.op("Unsqueeze", array, graph.ints([axis])) for array in arrays]
+    return graph.op("Concat", *parts, axis=axis)
 
 
 @_rule("unstack")
 def _unstack(graph: Any, equation: Any, array: Any) -> Any:
     places = np.arange(len(equation.outvars))
     return [graph.op("Gather", array, place, axis=equation.params["axis"]) for place in places]
-
-
-def _stacked(graph: Any, arrays: Any, axis: int) -> Any:
-    parts = [graph.op("Unsqueeze", array, graph.ints([axis])) for array in arrays]
-    return graph.op("Concat", *parts, axis=axis)
 
 
 @_rule("pad")
@@ -272,20 +269,3 @@ def _look_up(graph: Any, equation: Any, table: Any, indices: str) -> Any:
     indices = _slice(graph, indices, [-1], [0], [1])  # the other axes are taken whole
     rows = graph.op("Clip", graph.cast(indices, np.int64), np.int64(0), np.int64(shape[0] - 1))
     return graph.op("Reshape", graph.op("Gather", table, rows), graph.ints(_result(equation).shape))
-
-
-@_rule("scan")
-def _scan(graph: Any, equation: Any, *inputs: Any) -> Any:
-    """Unrolled. A memory takes one step in a call."""
-    params = equation.params
-    fixed, carried = params["num_consts"], params["num_carry"]
-    carry, results = list(inputs[fixed : fixed + carried]), {}
-    for step in np.arange(params["length"])[:: -1 if params["reverse"] else 1]:
-        rows = [
-            graph.op("Gather", array, step) if isinstance(array, str) else array[step]
-            for array in inputs[fixed + carried :]
-        ]
-        outputs = graph.inline(params["jaxpr"], [*inputs[:fixed], *carry, *rows])
-        carry, results[step] = outputs[:carried], outputs[carried:]
-    columns = zip(*(results[step] for step in sorted(results)), strict=True)
-    return [*carry, *(_stacked(graph, column, 0) for column in columns)]

@@ -10,6 +10,7 @@ import torch
 import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.activations import NewGELUActivation
+from transformers.utils import find_adapter_config_file
 
 from policygrad.errors import UsageError, optional
 from policygrad.text.contexts import fastest_context
@@ -104,7 +105,7 @@ def _load_model(tuning: Tuning) -> Any:
         "trust_remote_code": tuning.trust_remote_code,
     }
     with _loading(tuning) as name:
-        if not Path(name, "adapter_config.json").exists():
+        if find_adapter_config_file(name) is None:
             return AutoModelForCausalLM.from_pretrained(name, **options).requires_grad_()
         if tuning.lora:
             raise UsageError(f"{name} is itself an adapter. Leave lora out, or resume that run.")

@@ -154,6 +154,11 @@ class Tuner:
             stack.enter_context(
                 folder.claim(out, description, resume=tuning.resume, free=FREE_SETTINGS)
             )
+            if any(out.glob("*.safetensors")) and not (out / folder.CHECKPOINT).exists():
+                raise UsageError(
+                    f"{out} holds a trained model but no {folder.CHECKPOINT}, so it cannot be "
+                    "resumed. Fine-tune that folder into a new one."
+                )
         self.playground = Playground(tuning, self.prompts + self.held_out, self.tokenizer)
         if tuning.kl_coef:
             self.playground.keep_reference()
@@ -169,6 +174,8 @@ class Tuner:
                 self.evaluations.attach(out / folder.EVALUATIONS, steps or -1)
             logs = {"train": self.metrics} | ({"eval": self.evaluations} if self.held_out else {})
             self.writer = stack.enter_context(keeping(tuning, logs, steps))
+            if steps:  # a kill may have left the model's files behind the checkpoint
+                self._keep()
 
     def _evaluate_if_due(self, *, last: bool = False) -> dict[str, float]:
         tuning, steps = self.tuning, self.learner.steps
@@ -219,13 +226,12 @@ class Tuner:
     def _save(self) -> None:
         out = self.tuning.out
         assert out is not None
-        # The model goes first, so that it is never behind a checkpoint that says the run is done.
+        write_checkpoint(out, self.learner.arrays())
         with replacing_files(out, "model") as partial, quietly():
             self.playground.policy.model.save_pretrained(partial, max_shard_size=2**50)
             self.playground.tokenizer.save_pretrained(partial)
         shown = {name: [each._asdict() for each in part] for name, part in self.samples.items()}
         write_whole(out / SAMPLES, json.dumps(shown, indent=2, sort_keys=True) + "\n")
-        write_checkpoint(out, self.learner.arrays())
 
 
 def _mean(values: Any) -> float:
