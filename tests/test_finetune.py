@@ -87,6 +87,14 @@ def test_resuming_mends_the_model_and_never_starts_over_on_top_of_it():
     assert stored("r")["model.safetensors"] == before["model.safetensors"]
 
 
+def test_a_model_trained_in_place_is_not_taken_for_its_own_start():
+    settings = {"model": tiny_model(), "tokenizer": tiny_tokenizer(), "out": "r", "resume": True}
+    tune(**settings)
+    with pytest.raises(pg.UsageError, match="began from other weights"):
+        tune(**settings, total_steps=5)
+    assert tune(**settings | {"model": tiny_model()}, total_steps=5).resumed_from == 4
+
+
 def test_each_prompt_comes_once_in_an_epoch_with_its_columns():
     calls = []
 

@@ -1,5 +1,6 @@
 """One update of a language model, and what it keeps between updates."""
 
+import zlib
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +26,7 @@ class Learner:
         self.playground, self.steps, self._prompt_count = playground, 0, prompt_count
         self._weights = playground.policy.parameters
         self._optimizer = torch.optim.Adam(self._weights.values(), fused=True)
+        self._start = _fingerprint(playground.policy.model)
 
     def collect(self) -> Rollout:
         tuning, count = self.playground.tuning, self._prompt_count
@@ -67,13 +69,18 @@ class Learner:
         return rate
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {"steps": np.array(self.steps)} | {
+        return {"steps": np.array(self.steps), "start": np.array(self._start)} | {
             name: tensor.detach().cpu().numpy() for name, tensor in self._tensors()
         }
 
     def restore(self, run: Path) -> None:
         arrays = read_checkpoint(run)
         with reading(run, CHECKPOINT), torch.no_grad():
+            if arrays["start"] != self._start:
+                raise UsageError(
+                    f"{run} began from other weights than this model's, and its KL penalty needs "
+                    "those. Give the starting model, freshly loaded."
+                )
             self.steps = int(arrays["steps"])
             for name, weight in self._weights.items():
                 saved = arrays.pop(f"weights.{name}", None)
@@ -91,6 +98,13 @@ class Learner:
             yield f"weights.{name}", weight
             for part, tensor in self._optimizer.state.get(weight, {}).items():
                 yield f"{part}.{name}", tensor
+
+
+def _fingerprint(model: Any) -> int:
+    """Of the first few numbers in each of its own tensors."""
+    weights = (each for name, each in model.named_parameters() if "lora_" not in name)
+    sample = torch.cat([each.detach().ravel()[:256].float().cpu() for each in weights])
+    return zlib.crc32(sample.numpy().tobytes())
 
 
 @lru_cache(2)
