@@ -9,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 JOBS = {
     "compiled": ["CartPole-v1", "--total-steps", "600000"],
-    "host": ["LunarLander-v3", "--total-steps", "40000", "--workers", "0"],
+    "host": ["LunarLander-v3", "--total-steps", "80000", "--workers", "0"],
 }
 FILES = ["checkpoint.safetensors", "metrics.csv"]
 
@@ -48,29 +49,35 @@ def run(job, out, seconds=None, aim=False):
         return process.returncode, time.perf_counter() - started
 
 
+def survive(job, wanted):
+    """The kills, those inside a write, the folders, and those that came out identical."""
+    rng, kills, torn, folders, identical = random.Random(0), 0, 0, 0, 0
+    with tempfile.TemporaryDirectory() as scratch:
+        whole = Path(scratch, "whole")
+        run(job, Path(scratch, "compiling"))
+        _, duration = run(job, whole)
+        while kills < wanted:
+            out, folders = Path(scratch, str(folders)), folders + 1
+            while True:
+                was_torn = writing(out)  # the last kill's remains would be taken for a write
+                moment = rng.uniform(0, 0.6 * duration) if kills < wanted else None
+                if not run(job, out, moment, kills % 2 and not was_torn)[0]:
+                    break
+                kills, torn = kills + 1, torn + (writing(out) and not was_torn)
+            identical += all((out / f).read_bytes() == (whole / f).read_bytes() for f in FILES)
+    return kills, torn, folders, identical
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    wanted, rng = parser.parse_args().kills, random.Random(0)
+    wanted = parser.parse_args().kills
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda job: survive(job, wanted), JOBS.values()))
     print("| environment | kills | inside a write | folders | identical |\n|---|--:|--:|--:|--:|")
-    for job in JOBS.values():
-        with tempfile.TemporaryDirectory() as scratch:
-            whole = Path(scratch, "whole")
-            run(job, Path(scratch, "compiling"))
-            _, duration = run(job, whole)
-            kills = torn = folders = identical = 0
-            while kills < wanted:
-                out, folders = Path(scratch, str(folders)), folders + 1
-                while kills < wanted:
-                    was_torn = writing(out)  # the last kill's remains would be taken for a write
-                    if not run(job, out, rng.uniform(0, duration), kills % 2 and not was_torn)[0]:
-                        break
-                    kills, torn = kills + 1, torn + (writing(out) and not was_torn)
-                run(job, out)
-                identical += all((out / f).read_bytes() == (whole / f).read_bytes() for f in FILES)
-        print(f"| {job[0]} | {kills} | {torn} | {folders} | {identical} |", flush=True)
-        if identical < folders:
-            sys.exit(1)
+    for job, counts in zip(JOBS.values(), results, strict=True):
+        print(f"| {job[0]} | {' | '.join(map(str, counts))} |")
+    sys.exit(any(identical < folders for *_, folders, identical in results))
 
 
 if __name__ == "__main__":
