@@ -36,7 +36,7 @@ def read_settings(
     """
     settings: dict[str, Any] = {}
     in_a_run = (path.parent / DESCRIPTION).exists()
-    for name, value in _flattened(_parsed(path), kinds, presets):
+    for name, value in _flattened(_parsed(path), presets):
         if name not in kinds or name == "config":
             known = kinds.keys() - {"config"}
             raise unknown(f"setting in {path}:", name, sorted(known), "--help lists them.")
@@ -90,16 +90,13 @@ def _parsed(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}{shown}. {_SYNTAX}") from None
 
 
-def _flattened(
-    table: Mapping[str, Any], known: Collection[str], presets: Collection[str]
-) -> Iterator[tuple[str, Any]]:
+def _flattened(table: Mapping[str, Any], presets: Collection[str]) -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         name = re.sub(r"[-\s]+", "_", key.strip().lstrip("-").lower())
-        if not isinstance(value, dict) or (name in known and name.endswith("kwargs")):
+        # A table of arguments is no heading: its keys are not our settings.
+        if not isinstance(value, dict) or name.endswith("args"):
             yield name, value
             continue
-        if name.endswith(("kwargs", "args")):  # not a heading: its keys are not our settings
-            yield name, value
         if name in presets:
             yield "algo", name
-        yield from _flattened(value, known, presets)
+        yield from _flattened(value, presets)

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -54,8 +54,7 @@ class Runs:
 
     @property
     def training_return(self) -> float | None:
-        known = [run.training_return for run in self.runs if run.training_return is not None]
-        return fmean(known) if known else None
+        return _training_return(self.runs)
 
     @property
     def steps(self) -> int:
@@ -119,14 +118,18 @@ def train_seeds(
 
 
 def _together(latest: dict[int, Progress], job: Job, seconds: float) -> Progress:
-    known = [each.training_return for each in latest.values() if each.training_return is not None]
     return Progress(
         sum(min(each.steps, job.total_steps) for each in latest.values()),
         job.total_steps * (job.seeds or 1),
         seconds,
-        fmean(known) if known else None,
+        _training_return(latest.values()),
         sum(min(each.resumed_from, job.total_steps - 1) for each in latest.values()),
     )
+
+
+def _training_return(seeds: Iterable[Run | Progress]) -> float | None:
+    known = [each.training_return for each in seeds if each.training_return is not None]
+    return fmean(known) if known else None
 
 
 def _check_folder(job: Job) -> None:

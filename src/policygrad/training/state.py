@@ -58,7 +58,8 @@ def started_from(saved: SavedRun, learner: Learner) -> Learner:
     same = [saved.critic_kind == algorithm.estimator.critic]
     same += [saved.settings.get(n) == getattr(algorithm, n) for n in ("gamma", "normalize_returns")]
     names = ["policy", *["critic", "return_moments"] * all(same)]
-    return _taking(learner, names, saved.path, read_checkpoint(saved.path))
+    arrays = read_checkpoint(saved.path, *(f"{name}." for name in names))
+    return _taking(learner, names, saved.path, arrays)
 
 
 def _taking(learner: Learner, names: list[str], run: Path, arrays: Arrays) -> Learner:
