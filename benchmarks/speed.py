@@ -15,6 +15,7 @@ from statistics import median
 
 from workloads import WORKLOADS
 
+ON_CPU = [name for name, work in WORKLOADS.items() if work.device == "cpu"]
 HERE = Path(__file__).parent
 # Each gets its own environment, over ours and with the same JAX. The dev extra holds the third.
 PACKAGES = {"rejax": ["rejax==0.1.3", "gymnax==0.0.9"], "sbx": ["sbx-rl==0.28.0"]}
@@ -35,17 +36,12 @@ def python_for(trainer):
     return python
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-
+def compare(workloads, rounds, python_for=python_for):
     print("| workload | trainer | steps/s | policygrad is faster by (range) | return |")
     print("|---|---|--:|--:|--:|")
-    for workload in arguments.workloads:
+    for workload in workloads:
         results = {name: [] for name in ["policygrad", *WORKLOADS[workload].steps]}
-        for seed in range(arguments.rounds):
+        for seed in range(rounds):
             for name, runs in results.items():
                 job = [python_for(name), HERE / "workloads.py", name, workload, str(seed)]
                 runs.append(json.loads(subprocess.check_output(job).splitlines()[-1]))
@@ -56,6 +52,15 @@ def main():
             lead = f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
             cells = [workload, name, f"{median(rates):,.0f}", lead * (name != "policygrad")]
             print("|", " | ".join(cells), f"| {median(returns):.0f} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=ON_CPU)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+
+    compare(arguments.workloads, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -84,3 +84,19 @@ class Workshop(gym.Env):
         hardness = self.np_random.uniform(0, 10, 1).astype(np.float32)
         self.job = {"job": int(self.np_random.integers(3)), "hardness": hardness}
         return self.job
+
+
+class Frames(gym.Env):
+    """Atari's shapes, with no game behind them."""
+
+    observation_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = gym.spaces.Discrete(6)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frames, self.steps = self.np_random.integers(256, size=(4, 84, 84), dtype=np.uint8), 0
+        return self.frames, {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.frames, float(action == 0), False, self.steps == 500, {}

@@ -19,12 +19,15 @@ class Workload(NamedTuple):
     steps: dict[str, int]
     """For each trainer that runs it."""
     seeds: int = 1
+    device: str = "cpu"
 
 
 WORKLOADS = {
     "small": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**20, "sb3": 2**16}),
     "wide": Workload("CartPole-v1", 64, 128, 2048, 4, {"rejax": 2**20, "sb3": 2**18}),
     "16 seeds": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**17}, seeds=16),
+    "4,096 copies": Workload("CartPole-v1", 4096, 128, 2**15, 4, {"rejax": 2**25}, device="gpu"),
+    "256 seeds": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**18}, 256, device="gpu"),
     "a2c": Workload("CartPole-v1", 16, 16, None, 1, {"sb3": 2**17}),
     "one-robot": Workload("HalfCheetah-v5", 1, 2048, 64, 10, {"sb3": 2**14, "sbx": 2**14}),
     "many-robots": Workload("HalfCheetah-v5", 16, 128, 256, 10, {"sb3": 2**15, "sbx": 2**15}),
@@ -54,6 +57,7 @@ def policygrad(work, seed):
         seed=seed * work.seeds,
         seeds=work.seeds if work.seeds > 1 else None,
         eval_episodes=EPISODES,
+        device=work.device,
     )
     return run.steps_per_second, run.return_mean
 

@@ -4,7 +4,10 @@ import jax
 import pytest
 from hypothesis import settings
 
+from policygrad.training import placement
+
 os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's threads would spin against the other test process
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # they share any GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -25,3 +28,9 @@ def compilation_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def any_gpu(monkeypatch):
+    """Where there is one, it is tested, though the CPU would be faster for so little work."""
+    monkeypatch.setattr(placement, "_WORTH_A_GPU", 0)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import signal
 import subprocess
@@ -12,10 +13,11 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from tiny import save_tiny, tiny_model, tiny_tokenizer
-from toys import ROOT
+from toys import ROOT, free_port
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import policygrad as pg
+from policygrad.runs.logs import read_log
 from policygrad.text.prompts import read_prompts
 
 PROMPTS = ["a", "b", "a b", "b b a", "a a"]
@@ -297,3 +299,31 @@ def test_format_1_still_opens():
     assert (run.resumed_from, run.steps) == (2, 4)
     unbroken = pg.finetune(config="run/settings.toml", reward=count_b, prompts=PROMPTS)
     assert_allclose(run.metrics["gradient_norm"], unbroken.metrics["gradient_norm"], rtol=1e-3)
+
+
+def test_two_launched_processes_resume_as_one_would():
+    Path("reward.py").write_text(REWARD)
+    Path("prompts.txt").write_text("\n".join(PROMPTS))
+    settings = {"prompts": "prompts.txt", "eval_prompts": "prompts.txt", "device": "cpu"}
+    settings |= {"reward": "reward.py:score", "n_prompts": 3}
+    whole = tune(**settings, out="whole")
+    tune(**settings, out="r", callback=lambda row: row["steps"] < 2)
+    launch = [
+        sys.executable,
+        "-m",
+        "accelerate.commands.launch",
+        "--multi_gpu",
+        "--num_processes=2",
+    ]
+    launch += ["--main_process_ip=127.0.0.1", f"--main_process_port={free_port()}", "-m"]
+    command = ["policygrad", "finetune", "--config=r/settings.toml", "--reward=reward.py:score"]
+    output = subprocess.check_output(
+        [*launch, *command, "--out=r", "--resume", "--json"],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+    )
+    result = json.loads(output)
+    assert (result["resumed_from"], result["steps"]) == (2, 4)
+    assert [result["reward_end"], result["kl"]] == pytest.approx([whole.reward_end, whole.kl], 1e-3)
+    for name, column in read_log(Path("r"), "metrics.csv").items():
+        assert_allclose(column, whole.metrics[name], rtol=1e-3, atol=1e-6, err_msg=name)
+    assert not Path("runs").exists()

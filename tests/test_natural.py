@@ -15,6 +15,7 @@ from toys import RichWalk, policy_for
 import policygrad as pg
 from policygrad.policies.distributions import Categorical, Gaussian, Mixed
 from policygrad.policies.encoders import Inputs
+from policygrad.training.descent import Descent
 from policygrad.training.losses import actor_loss
 from policygrad.training.natural import natural_step
 from policygrad.training.rows import Rows
@@ -48,7 +49,15 @@ def linear():
     @jax.jit
     def step(weights, limit):
         given = jax.tree.map(jnp.asarray, samples._replace(signal=weights))
-        return natural_step(loss, actor, given, rows, limit, 256, jax.random.key(0))[0]
+        return natural_step(
+            loss,
+            actor,
+            given,
+            rows,
+            limit,
+            Descent("natural", 0.0, 0.0, 1, None, 256),
+            jax.random.key(0),
+        )[0]
 
     return actor, inputs, noise[:, 0], step
 

@@ -1,5 +1,6 @@
 """Small environments and helpers whose right answers are known by hand."""
 
+import socket
 from pathlib import Path
 
 import gymnasium as gym
@@ -106,3 +107,8 @@ def set_up(env, algorithm, collector="compiled", total_steps=10**6, seed=0):
     task, rng = find_task(env), np.random.default_rng(seed)
     learner = make_learner(make_policy(task.spaces, algorithm, rng), algorithm, total_steps, rng)
     return COLLECTORS[collector](task, algorithm, np.random.SeedSequence(seed)), learner
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

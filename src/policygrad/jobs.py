@@ -1,5 +1,6 @@
 """The settings of a training run that are not part of its algorithm, and where all come from."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from policygrad.algorithms import (
 from policygrad.config import plain, read_settings
 from policygrad.errors import UsageError
 from policygrad.estimators import Baseline
+from policygrad.meeting import ADDRESS, with_meeting
 from policygrad.recipes import find_recipe
 from policygrad.settings import (
     KEYWORDS,
@@ -38,6 +40,7 @@ from policygrad.settings import (
 
 EPISODE_COUNT = whole(1, 10**6)
 UNRECORDED = ("config", "out", "resume", "recipe", "seeds")
+_HARDWARE = ("device", "devices", "coordinator", "processes", "process_id")
 
 _STEPS = whole(1, 2 * 10**9)
 _EVALUATIONS_FOR_A_TARGET = 20
@@ -72,6 +75,15 @@ class Job:
     worker_timeout: float = setting(
         POSITIVE, "Seconds before a silent worker counts as stuck.", 60.0
     )
+    device: str | None = setting(choice("cpu", "gpu"), "Without it, the faster one for this job.")
+    devices: int | None = setting(
+        whole(1, 256), "Shard copies and minibatches over this many, in each process."
+    )
+    coordinator: str | None = setting(
+        ADDRESS, "Train with other processes, and meet them at this address of process 0."
+    )
+    processes: int = setting(whole(1, 4096), "How many meet there.", 1)
+    process_id: int = setting(whole(0, 4095), "Which of them this is. Process 0 writes.", 0)
 
     @property
     def evaluation_period(self) -> int | None:
@@ -122,13 +134,18 @@ def plan(
         names = ", ".join(for_algorithm | algorithm_defaults)
         raise UsageError(f"Pass {names} to {algorithm.name}(...), with its other settings.")
     job_defaults.setdefault("total_steps", DEFAULT_STEPS[algorithm.name])
-    return Job(env, **job_defaults | for_job), algorithm
+    job = Job(env, **with_meeting(job_defaults | for_job))
+    if job.process_id:
+        job = dataclasses.replace(job, out=None, resume=False)
+    return job, algorithm
 
 
 def recorded(job: Job, algorithm: Algorithm) -> dict[str, Any]:
     """Every setting in JSON's types, and None for one that does not apply."""
     settings = {"env": job.env, "algo": algorithm.name}
-    settings |= {name: getattr(job, name) for name in declared(Job) if name not in UNRECORDED}
+    settings |= {
+        name: getattr(job, name) for name in declared(Job) if name not in UNRECORDED + _HARDWARE
+    }
     settings |= {name: getattr(algorithm, name) for name in declared(Algorithm)}
     settings |= dict.fromkeys(inapplicable(algorithm))
     settings["estimator"] = rung_of(algorithm) or usercode.stand_in(algorithm.estimator.name)

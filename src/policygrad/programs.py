@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from jaxlib import xla_client
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -15,6 +17,8 @@ _WORTH_AN_ACCELERATOR = 2**18  # weights
 _OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # XLA otherwise leaves half of an AVX-512 unit idle
     "xla_backend_optimization_level": 1,  # higher levels compile for longer, and run no faster
+    "xla_cpu_collective_call_warn_stuck_seconds": 10**6,  # one device may wait long for another
+    "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
 }
 
 
@@ -22,14 +26,34 @@ def program(function: Function) -> Function:
     """`jax.jit`, keeping only the programs for the latest few argument structures.
 
     JAX keeps thousands, and a long sweep would run out of memory maps before it dropped one.
+    Given arrays that several devices hold, it runs on them all, and `spread` divides the work.
     """
 
     @lru_cache(_KEPT)
-    def compiled_for(structure: object) -> Any:
+    def compiled_for(structure: object, mesh: Mesh | None) -> Any:
         # JAX frees a program with the function that it was made from, so each gets its own.
-        return jax.jit(partial(function), compiler_options=_OPTIONS)
+        own: Callable[..., Any] = partial(function)
+        if mesh is not None:
+            own = jax.shard_map(own, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)
+        return jax.jit(own, compiler_options=_OPTIONS)
 
-    return cast(Function, lambda *inputs: compiled_for(jax.tree.structure(inputs))(*inputs))
+    def run(*inputs: Any) -> Any:
+        leaves, structure = jax.tree.flatten(inputs)
+        meshes = (getattr(getattr(leaf, "sharding", None), "mesh", None) for leaf in leaves)
+        return compiled_for(structure, next(filter(None, meshes), None))(*inputs)
+
+    return cast(Function, run)
+
+
+def on_cpu() -> bool:
+    """Whether what is traced now is for the CPU."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(device, "platform", device or jax.default_backend()) == "cpu"
+
+
+def unrolling(steps: int) -> int:
+    """For a scan. An accelerator pays for each launch, and steps side by side share them."""
+    return 1 if on_cpu() else steps
 
 
 def bound(function: Callable[..., Any], first: Any) -> Callable[..., Any]:
@@ -38,8 +62,10 @@ def bound(function: Callable[..., Any], first: Any) -> Callable[..., Any]:
     Taking a policy apart costs more than running it, so that is done once.
     """
     leaves, structure = jax.tree.flatten(first)
-    if jax.default_backend() == "cpu" or sum(map(np.size, leaves)) < _WORTH_AN_ACCELERATOR:
+    if on_cpu() or sum(map(np.size, leaves)) < _WORTH_AN_ACCELERATOR:
         leaves = jax.device_put(list(map(np.asarray, leaves)), _this_thread())
+    else:
+        leaves = [jax.device_put(leaf).addressable_data(0) for leaf in leaves]
     return partial(_on_leaves(function, structure), leaves)
 
 

@@ -24,6 +24,7 @@ from policygrad.estimators import (
 )
 from policygrad.estimators.arrays import Array, where
 from policygrad.jobs import UNRECORDED, Job
+from policygrad.meeting import launched_as
 from policygrad.settings import (
     LIMIT,
     NAME,
@@ -169,6 +170,8 @@ def plan_tuning(model: Any, settings: Mapping[str, Any]) -> Tuning:
         given.setdefault("learning_rate", 3e-4)
     if "eval_every" in given and "eval_prompts" not in given:
         raise UsageError("eval_every needs eval_prompts.")
+    if launched_as():  # process 0 keeps the folder
+        given |= {"out": None, "resume": False}
     tuning = Tuning(**given)
     estimator = find_sequence_estimator(tuning.estimator)
     if tuning.group_size < estimator.baseline.min_episodes:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from policygrad.errors import WorkerError
 from policygrad.pages.numbers import score
 
 if TYPE_CHECKING:
@@ -38,14 +39,18 @@ def running() -> Iterator[None]:
 
 @contextmanager
 def speaking() -> Iterator[None]:
-    """Show the library's notices, and keep what a user's code prints out of stdout."""
+    """Show the library's notices, and keep what other code prints, in C too, out of stdout."""
     logger, handler = logging.getLogger("policygrad"), _Notices()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    stdout = os.dup(1)
+    os.dup2(2, 1)
     try:
         with redirect_stdout(sys.stderr):
             yield
     finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
         logger.removeHandler(handler)
 
 
@@ -65,7 +70,7 @@ def run_folder(out: Path | None, subject: str, method: str, *, resume: bool) -> 
     with nullcontext(out) if out else numbered_folder(Path("runs"), stem, latest=resume) as folder:
         try:
             yield folder
-        except (KeyboardInterrupt, SystemExit):
+        except (KeyboardInterrupt, SystemExit, WorkerError):
             if any(folder.rglob(CHECKPOINT)):
                 flags = "--resume" if out else f"--resume --out {shlex.quote(str(folder))}"
                 click.echo(f"Stopped, and saved in {folder}. {flags} continues it.", err=True)

@@ -9,6 +9,7 @@ import click
 
 from policygrad.cli.common import run_folder, show, speaking
 from policygrad.cli.options import JSON, flags
+from policygrad.meeting import launched_as
 from policygrad.pages.numbers import score
 from policygrad.tunings import ESTIMATORS, Tuning, plan_tuning
 
@@ -32,6 +33,12 @@ def finetune(model: str | None, as_json: bool, **settings: Any) -> None:
     tuning = plan_tuning(model, settings)
     method = tuning.estimator.name
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for PyTorch, so fewer faults
+    if launched_as():  # process 0 writes and speaks for them all
+        with speaking():
+            from policygrad.text.loop import Tuner
+
+            Tuner(tuning).run()
+        return
     with speaking(), run_folder(tuning.out, tuning.model, method, resume=tuning.resume) as out:
         from policygrad.display import ProgressDisplay
         from policygrad.text.loop import Tuner

@@ -60,6 +60,12 @@ def train(env: str | None, algo: str | None, as_json: bool, **settings: Any) -> 
     Defaults are in brackets.
     """
     job, algorithm = plan(env, algo, settings)
+    if job.process_id:  # process 0 writes and speaks for them all
+        with running():
+            from policygrad.training.entry import carry_out
+
+            carry_out(job, algorithm)
+        return
     with running(), run_folder(job.out, job.env, algorithm.name, resume=job.resume) as out:
         from policygrad.display import ProgressDisplay
         from policygrad.training.entry import carry_out
@@ -86,6 +92,7 @@ def _result(done: "Run | Runs", example: "Run") -> dict[str, Any]:
         "algo": example.algorithm.name,
         "estimator": example.algorithm.estimator.name,
         "collector": "compiled" if example.compiled else "host",
+        "device": example.device,
         **_figures(done, _OF_ANY),
     }
 
@@ -107,6 +114,7 @@ Trained {len(done.runs)} seeds of {first.algorithm.name} on {first.env}
   Return    {score(value)} (interquartile mean of the greedy policies{interval})
   Seeds     {scores}{", ..." * (len(done.runs) > _LISTED)}
   Steps     {done.steps:,} {_timing(done)}
+  Device    {first.device}
   Saved in  {done.path}, a folder for each seed
 
 Plot how they learned:
@@ -138,6 +146,7 @@ Trained {run.algorithm.name} with {run.algorithm.estimator.name} on {run.env} ({
   Return    {score_line(run.evaluation, "greedy")}{best}
   Training  {score(run.training_return)} (sampled policy, latest episodes)
   Steps     {steps} {_timing(run)}
+  Device    {run.device}
   Saved in  {run.path}
 
 Score it on more episodes:

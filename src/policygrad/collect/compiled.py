@@ -11,6 +11,7 @@ from jax import Array
 
 from policygrad import trees
 from policygrad.algorithms import Algorithm, most_steps
+from policygrad.collect.convoy import Seat
 from policygrad.collect.experience import AnyLearner, Experience, Learner
 from policygrad.collect.rollouts import Copies, Rollouts
 from policygrad.envs.task import Task
@@ -40,7 +41,13 @@ class Position(NamedTuple):
 
 
 class CompiledCollector:
-    def __init__(self, task: Task, algorithm: Algorithm, seed: np.random.SeedSequence) -> None:
+    def __init__(
+        self,
+        task: Task,
+        algorithm: Algorithm,
+        seed: np.random.SeedSequence,
+        seat: Seat | None = None,
+    ) -> None:
         env, limit, episodes = task.compiled, task.max_episode_steps, algorithm.episodes
         assert env is not None
         most = most_steps(task.spaces.observations.nbytes)
@@ -59,7 +66,7 @@ class CompiledCollector:
             algorithm.n_steps,
             episodes,
         )
-        self._seed = seed.generate_state(1)[0]
+        self._seed, self._seat = seed.generate_state(1)[0], seat
         self._position: Position | None = None
 
     def collect(self, policy: Policy) -> Experience:
@@ -71,9 +78,12 @@ class CompiledCollector:
         self.advance(learner, until=0)
 
     def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
-        self._position, learner, metrics, updates = _advance(
-            self._rollouts, self._place(learner.policy), learner, np.int32(until)
-        )
+        state = self._rollouts, self._place(learner.policy), learner
+        if self._seat:
+            answer = self._seat.convoy.call(self._seat.number, _advance, state, until)
+        else:
+            answer = _advance_alone(state, np.int32(until))
+        (_, self._position, learner), (metrics, updates) = answer
         self._raise_fault()
         return learner, np.asarray(metrics)[: int(updates)].copy()
 
@@ -121,8 +131,9 @@ def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Po
 _collect_once = program(_collect)
 
 
-@program
-def _advance(rollouts: Rollouts, position: Position, learner: Learner, until: np.int32) -> Any:
+def _advance(state: tuple[Rollouts, Position, Learner], until: np.int32) -> Any:
+    rollouts, position, learner = state
+
     def unfinished(carry: tuple[Any, ...]) -> Any:
         position, learner, _, updates = carry
         healthy = learner.finite & jnp.isfinite(position.fault.value)
@@ -131,11 +142,17 @@ def _advance(rollouts: Rollouts, position: Position, learner: Learner, until: np
     def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         position, learner, metrics, updates = carry
         position, experience = _collect(rollouts, position, learner.policy)
-        learner, row = learner.learn(experience)
+        learner, row = learner.learn(experience, full=rollouts.episodes is None)
         return position, learner, metrics.at[updates].set(row), updates + 1
 
     metrics = jnp.zeros((_MOST_UPDATES_A_CALL, learner.metric_count), jnp.float32)
-    return jax.lax.while_loop(unfinished, iterate, (position, learner, metrics, 0))
+    *state_now, metrics, updates = jax.lax.while_loop(
+        unfinished, iterate, (position, learner, metrics, 0)
+    )
+    return (rollouts, *state_now), (metrics, updates)
+
+
+_advance_alone = program(_advance)
 
 
 def _first_fault(stream: Experience, actions: Actions, steps_taken: Array) -> Fault:

@@ -71,8 +71,8 @@ class Learner(Protocol):
     @property
     def finite(self) -> Array: ...
 
-    def learn(self, experience: Experience) -> tuple[Self, Array]:
-        """The learner after one update, and a row of metrics."""
+    def learn(self, experience: Experience, *, full: bool) -> tuple[Self, Array]:
+        """The learner after one update, and a row of metrics. `full` says that all is valid."""
 
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)

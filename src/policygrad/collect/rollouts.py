@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from policygrad import spread
 from policygrad.collect.experience import SEGMENT, Experience, by_episode, segment_keys
 from policygrad.envs.protocol import view_of
 from policygrad.errors import UsageError
 from policygrad.policies.distributions import draw_noise
 from policygrad.policies.policy import Policy
+from policygrad.programs import unrolling
 
 _LARGEST_CONSTANT = 2**14
 
@@ -71,15 +73,15 @@ class Rollouts(eqx.Module):
             after = jax.tree.map(partial(_select, ended), fresh, going_on)
             return after, (copies, distribution, action, reward, terminated, state, memory)
 
-        copies, (before, distribution, action, reward, terminated, state, memory) = jax.lax.scan(
-            one_step, copies, (noise, fresh_states, step_keys)
-        )
+        draws = spread.own((noise, fresh_states, step_keys), axis=1)
+        copies, steps = jax.lax.scan(one_step, spread.own(copies, 0), draws, unroll=unrolling(4))
+        before, distribution, action, reward, terminated, state, memory = spread.joined(steps, 1)
         observation, mask = jax.vmap(view)(before.state)
         next_observation, next_mask = jax.vmap(view)(state)
         valid = jnp.ones(shape, bool)
         if valid.size > _LARGEST_CONSTANT:  # XLA would work through it while compiling
             valid = jax.lax.optimization_barrier(valid)
-        return copies, Experience(
+        return spread.joined(copies, 0), Experience(
             observation=observation,
             action=action,
             log_prob=distribution.log_prob(action),

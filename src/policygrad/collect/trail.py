@@ -52,6 +52,10 @@ class Trail(NamedTuple):
             rows -= len(stretches.popleft().valid)
         return Trail(seeds, ages, (*stretches, stretch), rows + added)
 
+    def part(self, copies: slice) -> "Trail":
+        stretches = (Stretch._make(array[:, copies] for array in each) for each in self.stretches)
+        return Trail(self.seeds[copies], self.ages[copies], tuple(stretches), self.rows)
+
     def joined(self, sample_size: int) -> Stretch:
         """Just the rows that are needed, and in them just the steps."""
         ages = np.where(self.seeds == NO_SEED, 0, self.ages)

@@ -1,5 +1,6 @@
 """What NumPy, PyTorch and JAX must each do in their own way, and the flag helpers built on it."""
 
+from functools import partial
 from typing import Any, TypeAlias
 
 from array_api_compat import array_namespace, device, is_jax_array, is_torch_array
@@ -21,7 +22,9 @@ def backward_sum(terms: Array, factors: Array) -> Array:
     if is_jax_array(terms):
         import jax
 
-        return jax.lax.scan(step, total, (terms, factors), reverse=True)[1]
+        # An accelerator pays for each launch, and rows that are unrolled share them.
+        scan = partial(jax.lax.scan, step, total, (terms, factors), reverse=True)
+        return jax.lax.platform_dependent(cpu=scan, default=partial(scan, unroll=32))[1]
     totals = []
     for t in reversed(range(terms.shape[0])):
         total, _ = step(total, (terms[t], factors[t]))

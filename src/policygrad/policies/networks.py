@@ -1,6 +1,7 @@
 """The networks. They start from NumPy, which spares a run the compiling of its initialisers."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from policygrad import usercode
 from policygrad.algorithms import Algorithm
 from policygrad.errors import UsageError
+from policygrad.programs import on_cpu
 
 
 class MLP(eqx.Module):
@@ -133,9 +135,31 @@ def make_mlp(
     return MLP(jax.device_put(weights), jax.device_put(biases), algorithm.activation)
 
 
-def product(left: Array, right: Array) -> Array:
-    """A matrix product in full precision. A GPU otherwise keeps three digits of each factor."""
-    return jnp.matmul(left, right, precision="highest")
+# In full precision. A GPU otherwise keeps three digits of each factor.
+_contract = partial(jnp.einsum, precision="highest")
+
+
+@jax.custom_jvp
+def product(inputs: Array, weight: Array) -> Array:
+    return _contract("ni,io->no", inputs, weight)
+
+
+def _by_weight(change: Array, _: Array, inputs: Array, weight: Array) -> Array:
+    """inputs @ change, laid out so that JAX's transpose of it sums along adjacent numbers.
+
+    A weight's gradient is a sum over rows, which XLA's CPU code is otherwise slow at.
+    """
+    kept: Any = jax.lax.optimization_barrier
+    if not on_cpu() or len(inputs) < min(weight.shape):
+        return _contract("ni,io->no", inputs, change)
+    if weight.shape[0] <= weight.shape[1]:
+        return _contract("in,io->no", kept(inputs.T), change)
+    return jnp.transpose(kept(_contract("oi,ni->on", kept(change.T), inputs)))
+
+
+product.defjvps(
+    lambda change, _, inputs, weight: _contract("ni,io->no", change, weight), _by_weight
+)
 
 
 def orthogonal(

@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from policygrad.crew import Arrays
 from policygrad.files import replacing
 from policygrad.runs.folder import CHECKPOINT, FORMAT, reading, require_format
-
-Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
 def write_checkpoint(run: Path, arrays: Mapping[str, Any]) -> None:

@@ -10,13 +10,14 @@ import numpy as np
 from policygrad import trees, usercode
 from policygrad.algorithms import NETWORK, NETWORK_SETTINGS, PRESETS, Algorithm
 from policygrad.config import DESCRIPTION
+from policygrad.crew import Arrays
 from policygrad.envs.task import EnvLike
 from policygrad.errors import UsageError
 from policygrad.jobs import Job
 from policygrad.policies.critics import ScaledCritic, make_critic
 from policygrad.policies.moments import Moments
 from policygrad.policies.policy import Policy, make_policy
-from policygrad.runs.checkpoints import Arrays, read_checkpoint, under
+from policygrad.runs.checkpoints import read_checkpoint, under
 from policygrad.runs.folder import CHECKPOINT, describe, reading
 from policygrad.settings import checked
 from policygrad.spaces import Spaces

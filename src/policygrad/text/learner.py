@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from policygrad.errors import DivergedError, UsageError
 from policygrad.runs.checkpoints import read_checkpoint
 from policygrad.runs.folder import CHECKPOINT, reading
+from policygrad.text.launch import take_leaders
 from policygrad.text.rollouts import Playground, Rollout
 
 _MOMENTS = ("step", "exp_avg", "exp_avg_sq")
@@ -92,6 +93,23 @@ class Learner:
                         part: torch.from_numpy(arrays.pop(f"{part}.{name}")).to(weight.device)
                         for part in _MOMENTS
                     }
+
+    def follow_leader(self) -> None:
+        """Take on what process 0 has restored."""
+        crew, state = self.playground.crew, self._optimizer.state
+        begun = [weight in state for weight in self._weights.values()]
+        steps, *flags = crew.agreed(self.steps, *begun)
+        self.steps = int(steps)
+        if crew.size == 1 or not steps:
+            return
+        for weight, has_moments in zip(self._weights.values(), flags, strict=True):
+            if has_moments and not crew.leads:
+                blanks = (
+                    weight.new_zeros((), dtype=torch.float32),
+                    *map(torch.zeros_like, [weight] * 2),
+                )
+                state[weight] = dict(zip(_MOMENTS, blanks, strict=True))
+        take_leaders(tensor for _, tensor in self._tensors())
 
     def _tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
         for name, weight in self._weights.items():

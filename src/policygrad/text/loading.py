@@ -27,7 +27,7 @@ def load_tokenizer(tuning: Tuning) -> Any:
 
 
 def load_policy(tuning: Tuning, tokenizer: Any) -> LanguagePolicy:
-    model, device = tuning.model, _device(tuning)
+    model, device = tuning.model, find_device(tuning)
     if isinstance(model, str | Path):
         model = _load_model(tuning)
     elif not (tuning.lora or hasattr(model, "peft_config")):
@@ -139,7 +139,7 @@ def _with_adapters(model: Any, tuning: Tuning) -> Any:
         return peft.get_peft_model(model, config)
 
 
-def _device(tuning: Tuning) -> torch.device:
+def find_device(tuning: Tuning) -> torch.device:
     if tuning.device is None:
         if not isinstance(tuning.model, str | Path):
             return torch.device(tuning.model.device)

@@ -19,8 +19,9 @@ from policygrad.runs.checkpoints import write_checkpoint
 from policygrad.runs.logs import Columns, Log
 from policygrad.runs.samples import SAMPLES, Sample, read_samples
 from policygrad.runs.writer import Callback, Writer, keeping, says_stop
+from policygrad.text.launch import join
 from policygrad.text.learner import Learner
-from policygrad.text.loading import quietly
+from policygrad.text.loading import find_device, quietly
 from policygrad.text.prompts import fingerprint, read_prompts
 from policygrad.text.rollouts import Playground, Rollout
 from policygrad.tunings import FREE_SETTINGS, Tuning, plan_tuning, recorded
@@ -90,6 +91,7 @@ class Tuner:
         self.evaluations = Log(["steps", *_FIGURES])
         self.samples: dict[str, list[Sample]] = {}
         self.writer: Writer | None = None
+        self.crew = join(find_device(tuning))
 
     def run(self) -> Finetuned:
         tuning, seconds = self.tuning, 0.0
@@ -107,7 +109,7 @@ class Tuner:
                     Progress(self.learner.steps, tuning.total_steps, seconds, reward, first)
                 )
                 row |= self._evaluate_if_due()
-                if self.callback and says_stop(self.callback(row)):
+                if any(self.crew.agreed(bool(self.callback and says_stop(self.callback(row))))):
                     self._evaluate_if_due(last=True)
                     break
         metrics, evaluations = self.metrics.columns(), self.evaluations.columns()
@@ -143,13 +145,15 @@ class Tuner:
 
     def _set_up(self, stack: ExitStack) -> None:
         tuning, out = self.tuning, self.tuning.out
+        settings = recorded(tuning)
+        prompts = {"prompts": fingerprint(self.prompts), "eval_prompts": fingerprint(self.held_out)}
+        self.crew.require_same(settings | prompts | {"device": None})
         if out:
             description = {
                 "command": "finetune",
                 "versions": folder.versions(_LIBRARIES),
-                "settings": recorded(tuning),
-                "prompts": fingerprint(self.prompts),
-                "eval_prompts": fingerprint(self.held_out),
+                "settings": settings,
+                **prompts,
             }
             stack.enter_context(
                 folder.claim(out, description, resume=tuning.resume, free=FREE_SETTINGS)
@@ -159,15 +163,18 @@ class Tuner:
                     f"{out} holds a trained model but no {folder.CHECKPOINT}, so it cannot be "
                     "resumed. Fine-tune that folder into a new one."
                 )
-        self.playground = Playground(tuning, self.prompts + self.held_out, self.tokenizer)
+        self.playground = Playground(
+            tuning, self.prompts + self.held_out, self.tokenizer, self.crew
+        )
         if tuning.kl_coef:
             self.playground.keep_reference()
         self.learner = Learner(self.playground, len(self.prompts))
+        if out and (out / folder.CHECKPOINT).exists():
+            self.learner.restore(out)
+            self.samples = read_samples(out)
+            folder.logger.info(f"Resuming {out} at update {self.learner.steps:,}.")
+        self.learner.follow_leader()
         if out:
-            if (out / folder.CHECKPOINT).exists():
-                self.learner.restore(out)
-                self.samples = read_samples(out)
-                folder.logger.info(f"Resuming {out} at update {self.learner.steps:,}.")
             steps = self.learner.steps
             self.metrics.attach(out / folder.METRICS, steps)
             if self.held_out:
@@ -181,7 +188,8 @@ class Tuner:
         tuning, steps = self.tuning, self.learner.steps
         is_due = last or steps == tuning.total_steps
         is_due |= steps % (tuning.eval_every or math.inf) == 0
-        if not (self.held_out and is_due) or steps in self.evaluations.columns()["steps"]:
+        is_due &= bool(self.held_out) and steps not in self.evaluations.columns()["steps"]
+        if not any(self.crew.agreed(is_due)):  # only the leader has the log of a resumed run
             return {}
         chosen = np.repeat(len(self.prompts) + np.arange(len(self.held_out)), tuning.eval_samples)
         rng = np.random.default_rng([tuning.seed, _EVALUATION])

@@ -9,7 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from policygrad.crew import ALONE, Crew
+from policygrad.errors import UsageError
 from policygrad.estimators import Batch, Estimator, score_function
+from policygrad.text.launch import add_gradients
 from policygrad.text.loading import encode, frozen_copy, load_policy, load_tokenizer
 from policygrad.text.policy import Completions
 from policygrad.text.prompts import Prompt
@@ -54,8 +57,10 @@ class Rollout(NamedTuple):
 class Playground:
     """A model with its prompts and reward."""
 
-    def __init__(self, tuning: Tuning, prompts: Sequence[Prompt], tokenizer: Any = None) -> None:
-        self.tuning, self.prompts = tuning, list(prompts)
+    def __init__(
+        self, tuning: Tuning, prompts: Sequence[Prompt], tokenizer: Any = None, crew: Crew = ALONE
+    ) -> None:
+        self.tuning, self.prompts, self.crew = tuning, list(prompts), crew
         self.reward = Reward(tuning.reward, prompts)
         self.tokenizer = tokenizer or load_tokenizer(tuning)
         self.policy = load_policy(tuning, self.tokenizer)
@@ -69,10 +74,19 @@ class Playground:
 
     def play(self, chosen: Any, draws: NDArray[np.float64], step: int = 0) -> Rollout:
         """One completion for each chosen prompt's number, and each column of `draws`."""
+        if len(chosen) < self.crew.size:
+            raise UsageError(
+                f"{len(chosen)} completions cannot keep {self.crew.size} processes busy. "
+                "Raise n_prompts, group_size or eval_samples."
+            )
+        own = self.crew.share(len(chosen))
+        rollout = self._play(chosen[own], draws[:, own], step)
+        return rollout if self.crew.size == 1 else self._joined(rollout, chosen)
+
+    def _play(self, chosen: Any, draws: NDArray[np.float64], step: int) -> Rollout:
         completions = self.policy.sample([self._ids[number] for number in chosen], draws)
         prompts, tokens = [self.prompts[number] for number in chosen], completions.tokens
-        spoken = [ids[:-1] if ids[-1] in self.policy.end_tokens else ids for ids in tokens]
-        texts = [self.tokenizer.decode(ids, skip_special_tokens=True) for ids in spoken]
+        texts = self._texts(tokens)
         paid = self.reward(prompts, texts, tokens, (step, self.tuning.total_steps))
         rewards = np.zeros(completions.log_probs.shape)
         for column, values in enumerate(paid):
@@ -83,11 +97,48 @@ class Playground:
 
     def differentiate(self, completions: Completions, weights: NDArray[np.float64]) -> None:
         """Add −Σ w_t ∇log π to the weights' gradients. Completions of no weight are skipped."""
-        chosen = np.flatnonzero(weights.any(axis=0))
+        wanted = np.flatnonzero(weights.any(axis=0))
+        chosen = wanted[self.crew.share(len(wanted))]
         with _sparsely(self.policy.model.get_input_embeddings()):
             for places, log_probs in self.policy.scored(completions, chosen):
                 signal = log_probs.new_tensor(weights[places])
                 (-score_function(log_probs, signal).sum()).backward()
+        if self.crew.size > 1 and len(wanted):
+            add_gradients(self.policy.parameters.values())
+
+    def _texts(self, tokens: list[list[int]]) -> list[str]:
+        spoken = [ids[:-1] if ids[-1] in self.policy.end_tokens else ids for ids in tokens]
+        return [self.tokenizer.decode(ids, skip_special_tokens=True) for ids in spoken]
+
+    def _joined(self, own: Rollout, chosen: Any) -> Rollout:
+        """Every process's completions, as one would have made them."""
+        made = own.completions
+        tables = [*made[2:], own.rewards, *([] if own.log_ratios is None else [own.log_ratios])]
+        parts = self.crew.gathered(
+            {
+                "tokens": np.concatenate(made.tokens),
+                "lengths": made.lengths,
+                "scored": own.scored,
+                "figures": np.stack([table.T[made.valid.T] for table in tables], axis=1),
+            }
+        )
+        ids, lengths, scored, figures = (
+            np.concatenate([part[name] for part in parts])
+            for name in ("tokens", "lengths", "scored", "figures")
+        )
+        tokens = [each.tolist() for each in np.split(ids, np.cumsum(lengths)[:-1])]
+        whole = np.zeros((len(lengths), lengths.max(), len(tables)))
+        whole[np.arange(lengths.max())[None] < lengths[:, None]] = figures
+        log_probs, entropies, norms, rewards, *ratios = whole.T
+        starts: list[Any] = [self._ids[number] for number in chosen]
+        return Rollout(
+            [self.prompts[number] for number in chosen],
+            self._texts(tokens),
+            Completions(starts, tokens, log_probs, entropies, norms),
+            rewards,
+            scored,
+            ratios[0] if ratios else None,
+        )
 
     def _log_ratios(self, completions: Completions) -> NDArray[np.float64] | None:
         if (model := self._reference) is None:

@@ -29,6 +29,7 @@ class Descent(NamedTuple):
     n_epochs: int
     batch_size: int | None
     chunk: int
+    sharded: bool = False
 
 
 def start_optimizer(optimizer: str, network: Any) -> optax.OptState:
@@ -65,6 +66,7 @@ def descend(
             minibatch,
             lambda chunk: jax.grad(chunk_loss, has_aux=True)(network, chunk),
             descent.chunk,
+            descent.sharded,
         )
         gradient = ravel_pytree(gradient)[0]
         gradient *= jnp.minimum(1.0, descent.max_grad_norm / jnp.linalg.norm(gradient))

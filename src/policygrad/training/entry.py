@@ -8,9 +8,11 @@ from policygrad.envs.task import EnvLike
 from policygrad.jobs import Job, plan
 from policygrad.progress import Progress
 from policygrad.runs.writer import Callback
+from policygrad.training.cluster import joined
 from policygrad.training.loop import Trainer
 from policygrad.training.run import Run
 from policygrad.training.seeds import Runs, train_seeds
+from policygrad.training.setup import set_up
 
 
 @overload
@@ -57,6 +59,8 @@ def carry_out(
     callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> Run | Runs:
-    if job.seeds:
-        return train_seeds(job, algorithm, callback, progress)
-    return Trainer(job, algorithm, callback, progress).train().result()
+    with joined(job) as crew:
+        setup = set_up(job, algorithm, crew)
+        if job.seeds:
+            return train_seeds(job, setup, callback, progress)
+        return Trainer(job, setup, callback, progress).train().result()

@@ -14,11 +14,13 @@ from policygrad.estimators import Batch, lambda_return
 from policygrad.estimators.arrays import shift_up
 from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.policy import Actor, Policy
-from policygrad.training.rows import Rows, Spans, map_where
+from policygrad.programs import on_cpu
+from policygrad.training.rows import Rows, Spans, map_rows
 from policygrad.training.samples import Samples, for_policy
 
 _SMALL_CHUNK = 64
 _IMAGE_CHUNK = 32  # more would fall out of the processor's cache
+_ACCELERATOR_CHUNK, _ACCELERATOR_IMAGE_CHUNK = 2**17, 2048
 
 
 class Values(NamedTuple):
@@ -31,7 +33,9 @@ class Values(NamedTuple):
 
 def chunk_size(algorithm: Algorithm, policy: Policy) -> int:
     """Rows that go through a network at once. Whole episodes leave the last chunk part empty."""
-    if policy.grouping.images and jax.default_backend() == "cpu":
+    if not on_cpu():
+        return _ACCELERATOR_IMAGE_CHUNK if policy.grouping.images else _ACCELERATOR_CHUNK
+    if policy.grouping.images:
         return _IMAGE_CHUNK
     return 256 if algorithm.episodes else 2048
 
@@ -42,6 +46,8 @@ def make_batch(
     critic: ScaledCritic | None,
     algorithm: Algorithm,
     key: Array,
+    *,
+    full: bool = False,
 ) -> Batch:
     batch = Batch(
         experience.reward,
@@ -61,17 +67,23 @@ def make_batch(
         batch = batch._replace(score_norms=score_norms(policy.actor, samples, columns))
     if critic is None:
         return batch
-    values = critic_values(experience, policy, critic, key, chunk_size(algorithm, policy))
+    values = critic_values(experience, policy, critic, key, chunk_size(algorithm, policy), full)
     return batch._replace(**values._asdict())
 
 
 def critic_values(
-    experience: Experience, policy: Policy, scaled: ScaledCritic, key: Array, chunk: int
+    experience: Experience,
+    policy: Policy,
+    scaled: ScaledCritic,
+    key: Array,
+    chunk: int,
+    full: bool = False,
 ) -> Values:
     critic, return_scale = scaled
     flat, shape = experience.flat(), experience.valid.shape
+    steps = Rows.where(flat.valid, full=full)
 
-    def state_values(seen: Any, mask: Array, key: Array, chunk: int) -> Array:
+    def state_values(seen: Any, wanted: Rows, key: Array, chunk: int) -> Array:
         def evaluate(rows: Rows) -> Array:
             return critic.state_value(
                 policy.inputs(*rows.take(seen)),
@@ -79,20 +91,21 @@ def critic_values(
                 jax.random.fold_in(key, rows.index[0]),
             )
 
-        return return_scale * map_where(mask.ravel(), evaluate, chunk).reshape(shape)
+        return return_scale * map_rows(wanted, evaluate, chunk).reshape(shape)
 
     def action_values(rows: Rows) -> Array:
         return critic(policy.inputs(*rows.take(flat.seen)), rows.take(flat.action))
 
     keys = jax.random.split(key)
-    values = state_values(flat.seen, experience.valid, keys[0], chunk)
+    values = state_values(flat.seen, steps, keys[0], chunk)
     # A successor's value is the next row's, unless a time limit or the rollout's end came between.
     follows = shift_up(experience.valid, 1) & ~experience.ended
     cut = experience.valid & ~follows & ~experience.terminated
-    cut_values = state_values(flat.seen_next, cut, keys[1], _SMALL_CHUNK)
+    few = _SMALL_CHUNK if on_cpu() else min(2 * shape[1], chunk)
+    cut_values = state_values(flat.seen_next, Rows.where(cut.ravel()), keys[1], few)
     q_values = None
     if scaled.kind == "q":
-        q_values = return_scale * map_where(flat.valid, action_values, chunk).reshape(shape)
+        q_values = return_scale * map_rows(steps, action_values, chunk).reshape(shape)
     return Values(values, jnp.where(follows, shift_up(values, 1), cut_values), q_values)
 
 

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from policygrad import spread
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
 from policygrad.estimators import LADDER
@@ -32,6 +33,8 @@ from policygrad.training.samples import Samples, for_policy
 # Batches of whole episodes are large and few, so one step on each would leave the critic behind.
 _CRITIC_MINIBATCH = 256
 _FEWEST_WINDOWS = 8  # at once, since a recurrence costs little more for several than for one
+_WORTH_A_MESSAGE = 2**23  # a minibatch's rows times the weights
+_NONE: Any = np.full(1, np.nan, np.float32)
 
 # Real-valued settings are a program's inputs, so changing one does not compile it again.
 _IS_REAL = {field.name: field.type is float for field in dataclasses.fields(Algorithm)}
@@ -58,14 +61,16 @@ class Learner(eqx.Module):
 
     metric_count: ClassVar[int] = len(Metrics._fields)
 
-    def learn(self, experience: Experience) -> tuple["Learner", Array]:
+    def learn(self, experience: Experience, *, full: bool = False) -> tuple["Learner", Array]:
         algorithm, policy, critic = self.algorithm, self.policy, self.critic
         key, value_key, shuffle_key = jax.random.split(self.key, 3)
         flat = experience.flat()
-        rows = Rows.where(flat.valid)
+        rows = Rows.where(flat.valid, full=full)
 
         # The critic and its scale are as they were before this batch, so a baseline adds no bias.
-        batch = make_batch(experience, policy, self.scaled_critic(), algorithm, value_key)
+        batch = make_batch(
+            experience, policy, self.scaled_critic(), algorithm, value_key, full=full
+        )
         weights = algorithm.estimator(batch, discount_steps=algorithm.discount_steps).ravel()
 
         open_returns, returns = running_returns(experience, self.open_returns, algorithm.gamma)
@@ -82,23 +87,39 @@ class Learner(eqx.Module):
         if algorithm.normalize_advantage:
             weights = Moments.of(weights, flat.valid).standardize(weights)
 
-        samples = Samples.of(policy, flat, weights)
-        actor, actor_optimizer, noise, diagnostics = self._improve_actor(
-            samples, experience, gain, shuffle_key
+        samples, sharded = Samples.of(policy, flat, weights), self._worth_sharding(flat.valid.size)
+        improve_actor = partial(
+            self._improve_actor, samples, experience, rows, gain, shuffle_key, sharded
         )
-        metrics = summarize(experience, returns[:, 0], self._step_size(), diagnostics, noise)
-
-        critic_optimizer = self.critic_optimizer
-        if critic is not None:
+        critic_optimizer, value_loss, explained = self.critic_optimizer, _NONE, _NONE[0]
+        if critic is None:
+            for_actor = improve_actor()
+        else:
             targets = value_targets(batch, algorithm)
-            samples = samples._replace(signal=targets.ravel() / scale)
-            descent = self._critic_descent()
-            critic, critic_optimizer, (value_loss,) = descend(
-                descent, critic_loss, critic, critic_optimizer, samples, rows, shuffle_key
+            improve_critic = partial(
+                descend,
+                self._critic_descent(sharded),
+                critic_loss,
+                critic,
+                critic_optimizer,
+                samples._replace(signal=targets.ravel() / scale),
+                rows,
+                shuffle_key,
+            )
+            like = (
+                (policy.actor, self.actor_optimizer, self.noise, _NONE.repeat(3)),
+                (critic, critic_optimizer, _NONE),
+            )
+            for_actor, (critic, critic_optimizer, value_loss) = (
+                (improve_actor(), improve_critic())
+                if sharded
+                else spread.side_by_side(improve_actor, improve_critic, like)
             )
             predictions = batch.values if batch.q_values is None else batch.q_values
             explained = explained_variance(jnp.asarray(predictions), targets, experience.valid)
-            metrics = metrics._replace(value_loss=value_loss, explained_variance=explained)
+        actor, actor_optimizer, noise, diagnostics = for_actor
+        metrics = summarize(experience, returns[:, 0], self._step_size(), diagnostics, noise)
+        metrics = metrics._replace(value_loss=value_loss[0], explained_variance=explained)
 
         # Statistics move last: the update must see the features that the actions were drawn on.
         policy = dataclasses.replace(policy, actor=actor).having_seen(flat.observation, flat.valid)
@@ -123,8 +144,20 @@ class Learner(eqx.Module):
             return None
         return ScaledCritic(self.critic, _return_scale(self.return_moments))
 
+    def _worth_sharding(self, steps: int) -> bool:
+        """If minibatches are not, the policy and the critic take a device each instead."""
+        rows = min(self.algorithm.batch_size or steps, steps)
+        work = rows * sum(leaf.size for leaf in jax.tree.leaves(self.policy.actor))
+        return spread.shards() > 1 and (self.critic is None or work >= _WORTH_A_MESSAGE)
+
     def _improve_actor(
-        self, steps: Samples, experience: Experience, gain: Array | float, key: Array
+        self,
+        steps: Samples,
+        experience: Experience,
+        rows: Rows,
+        gain: Array | float,
+        key: Array,
+        sharded: bool,
     ) -> tuple[Actor, optax.OptState, GradientNoise, Array]:
         algorithm, actor, length = self.algorithm, self.policy.actor, len(experience.valid)
         window = 1
@@ -132,9 +165,11 @@ class Learner(eqx.Module):
             most = min(algorithm.bptt_steps, algorithm.batch_size or length, length)
             window = length if algorithm.episodes else most
         samples, present = for_policy(steps, experience, window)
-        rows, count = Rows.where(present.ravel()), jnp.sum(experience.valid)
-        # Means are taken over samples, and a window's loss is a sum over its steps.
-        share = 1.0 if window == 1 else (rows.count / jnp.maximum(count, 1)).astype(jnp.float32)
+        count, share = rows.count, jnp.float32(1)
+        if window > 1:
+            rows = Rows.where(present.ravel(), full=isinstance(count, int))
+            # Means are taken over samples, and a window's loss is a sum over its steps.
+            share = jnp.float32(rows.count / jnp.maximum(count, 1))
         loss = partial(actor_loss, algorithm, gain * share)
         descent = Descent(
             algorithm.optimizer,
@@ -143,12 +178,11 @@ class Learner(eqx.Module):
             algorithm.n_epochs,
             algorithm.batch_size and max(algorithm.batch_size // window, 1),
             max(chunk_size(algorithm, self.policy) // window, _FEWEST_WINDOWS),
+            sharded,
         )
         if algorithm.optimizer == "natural":
             limit, optimizer = self._step_size() / share, self.actor_optimizer
-            improved, diagnostics = natural_step(
-                loss, actor, samples, rows, limit, descent.chunk, key
-            )
+            improved, diagnostics = natural_step(loss, actor, samples, rows, limit, descent, key)
         else:
             improved, optimizer, diagnostics = descend(
                 descent, loss, actor, self.actor_optimizer, samples, rows, key
@@ -156,7 +190,7 @@ class Learner(eqx.Module):
         noise = self.noise.after(descent, loss, actor, samples, present, count)
         return improved, optimizer, noise, share * diagnostics
 
-    def _critic_descent(self) -> Descent:
+    def _critic_descent(self, sharded: bool) -> Descent:
         algorithm = self.algorithm
         return Descent(
             "adam",
@@ -165,6 +199,7 @@ class Learner(eqx.Module):
             algorithm.n_epochs,
             algorithm.batch_size or (_CRITIC_MINIBATCH if algorithm.episodes else None),
             chunk_size(algorithm, self.policy),
+            sharded,
         )
 
     def _step_size(self) -> Array | float:

@@ -4,37 +4,35 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from policygrad.algorithms import Algorithm
+from policygrad import trees
 from policygrad.collect import make_collector
+from policygrad.collect.convoy import Seat
 from policygrad.collect.experience import Collector
-from policygrad.envs.task import Task, find_task
-from policygrad.errors import DivergedError, UsageError
-from policygrad.evaluation import play, require_fit
+from policygrad.errors import DivergedError
+from policygrad.evaluation import play
 from policygrad.jobs import FREE_SETTINGS, Job, recorded
 from policygrad.policies.policy import make_policy
 from policygrad.progress import Progress
 from policygrad.runs import folder
+from policygrad.runs.checkpoints import read_checkpoint
 from policygrad.runs.logs import Log
-from policygrad.runs.saved import SavedRun, network_rng
+from policygrad.runs.saved import network_rng
 from policygrad.runs.writer import Callback, Writer, keeping, says_stop
-from policygrad.training.fitting import fitted, shaped_like
 from policygrad.training.history import History
 from policygrad.training.learner import Learner, make_learner
 from policygrad.training.run import Ending, Run
+from policygrad.training.setup import Setup
 from policygrad.training.standing import Standing
 from policygrad.training.state import State, resumed, returned_to, started_from
 
 _SECONDS_BETWEEN_REPORTS = 0.1
+_SECONDS_FOR_A_SEAT = 0.01  # seeds that share a program all report while it waits
 _LIBRARIES = ("policygrad", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium")
-
-
-def staffed_task(job: Job) -> Task:
-    task = find_task(job.env, job.env_kwargs, job.max_episode_steps)
-    return task.staffed(job.workers, job.worker_timeout, job.total_steps)
 
 
 class Trainer:
@@ -44,56 +42,53 @@ class Trainer:
     def __init__(
         self,
         job: Job,
-        algorithm: Algorithm,
+        setup: Setup,
         callback: Callback | None = None,
         progress: Callable[[Progress], object] | None = None,
-        task: Task | None = None,
+        seat: Seat | None = None,
     ) -> None:
-        if job.resume and not job.out:
-            raise UsageError("resume needs out, the folder of the run.")
-        self.task = task = task or staffed_task(job)
-        self.job, self.callback, self.progress = job, callback, progress
-        self.origin = None
-        if job.start_from:
-            # Once it has a checkpoint, a run no longer needs the one that it started from.
-            own = job.resume and job.out and (job.out / folder.CHECKPOINT).exists()
-            self.origin = SavedRun(job.out if own and job.out else job.start_from)
-            require_fit(self.origin.spaces, task)
-            algorithm = shaped_like(self.origin, algorithm)
-        self.algorithm = fitted(algorithm, task)
+        self.job, self.callback, self.progress, self.seat = job, callback, progress, seat
+        self.task, self.algorithm, self.origin, self.placement = setup
+        self.crew = self.placement.crew
         self.history, self.standing = History(), Standing()
         self.evaluations = Log(["steps", "return_mean", "return_std"])
         self.writer: Writer | None = None
         self.seconds, self.resumed_from, self.restarted = 0.0, 0, 0
 
     def train(self) -> Self:
-        with ExitStack() as stack:
+        with self.placement.at_home(), ExitStack() as stack:
             started = time.perf_counter()
             self._set_up(stack)
             self.compile_seconds = time.perf_counter() - started
             self.stopped_by = self._loop()
+            self.learner, best = trees.moved((self.learner, self.standing.best))
+            self.standing = self.standing._replace(best=best)
         return self
 
     def result(self) -> Run:
         """With the final evaluation."""
         job, policy, standing = self.job, self.learner.policy, self.standing
+        with self.placement.at_home():
+            evaluation = play(policy, self.task.briefly(), job.eval_episodes, job.seed)
+            critic = self.learner.scaled_critic()
         return Run(
             env=self.task.name,
             steps=self.history.steps,
             stopped_by=self.stopped_by,
             resumed_from=self.resumed_from,
             restarted_episodes=self.restarted,
-            evaluation=play(policy, self.task.briefly(), job.eval_episodes, job.seed),
+            evaluation=evaluation,
             training_return=self.history.recent_return(),
             compile_seconds=self.compile_seconds,
             train_seconds=self.seconds,
             compiled=self.task.compiled is not None,
+            device=str(self.placement),
             path=job.out,
             policy=policy,
             best_policy=standing.best,
             best_steps=standing.best_steps if standing.best else None,
             best_return=standing.best_return if standing.best else None,
-            critic=self.learner.scaled_critic(),
+            critic=critic,
             algorithm=self.algorithm,
             task=self.task,
             metrics=self.history.log.columns(),
@@ -101,7 +96,8 @@ class Trainer:
         )
 
     def _loop(self) -> Ending:
-        job, history, stride = self.job, self.history, 1
+        job, history, stride = self.job, self.history, 1.0
+        pause = _SECONDS_BETWEEN_REPORTS + _SECONDS_FOR_A_SEAT * (self.placement.seeds_at_once - 1)
         self._evaluate_if_due()
         while not self.standing.reaches(job.target_return, history.steps):
             if history.steps >= job.total_steps:
@@ -120,9 +116,11 @@ class Trainer:
             self.seconds += time.perf_counter() - started
             speed = self._report().steps_per_second
             scores = self._evaluate_if_due()
-            if self.callback is None:
-                stride = 1 + int(speed * _SECONDS_BETWEEN_REPORTS)
-            elif says_stop(self.callback(history.latest | scores)):
+            stops: float = self.callback is not None and says_stop(
+                self.callback(history.latest | scores)
+            )
+            stride, stops = self.crew.agreed(1 if self.callback else 1 + speed * pause, stops)
+            if stops:
                 return "callback"
         return "target_return"
 
@@ -141,14 +139,21 @@ class Trainer:
                 folder.claim(job.out, description, resume=job.resume, free=FREE_SETTINGS)
             )
         seed = np.random.SeedSequence(job.seed).spawn(2)[1]
-        self.collector = stack.enter_context(closing(make_collector(self.task, algorithm, seed)))
+        self.collector = make_collector(self.task, algorithm, seed, self.crew, self.seat)
+        stack.enter_context(closing(self.collector))
         self._report()
-        self.learner = make_learner(policy, algorithm, job.total_steps, rng)
+        self.learner = self.placement.put(make_learner(policy, algorithm, job.total_steps, rng))
         self.collector.prepare(self.learner)
-        if job.out and (job.out / folder.CHECKPOINT).exists():
-            self.learner, self.standing, restarted = resumed(job.out, self.learner, self.collector)
+        saved = (
+            read_checkpoint(job.out) if job.out and (job.out / folder.CHECKPOINT).exists() else {}
+        )
+        if saved := self.crew.leaders(saved):
+            run = job.out or Path("the run")
+            self.learner, self.standing, restarted = resumed(
+                run, saved, self.learner, self.collector
+            )
             self.history.steps = self.resumed_from = int(self.learner.steps)
-            folder.logger.info(f"Resuming {job.out} at step {self.resumed_from:,}.")
+            folder.logger.info(f"Resuming {run} at step {self.resumed_from:,}.")
             self._count_restarts(restarted)
         elif self.origin:
             self.learner = started_from(self.origin, self.learner)
@@ -172,10 +177,11 @@ class Trainer:
         if self.task.source.copies:  # there are no others, so it played on training's copies
             self.learner, restarted = returned_to(position(), self.learner, self.collector)
             self._count_restarts(restarted)
-        self.evaluations.add([steps, scores.mean, scores.std])
-        self.standing = self.standing.after(steps, scores.mean, policy)
+        mean, deviation = self.crew.agreed(scores.mean, scores.std)
+        self.evaluations.add([steps, mean, deviation])
+        self.standing = self.standing.after(steps, mean, policy)
         self._keep()
-        return {"return_mean": scores.mean, "return_std": scores.std}
+        return {"return_mean": mean, "return_std": deviation}
 
     def _keep(self) -> None:
         if self.writer and self.job.out:

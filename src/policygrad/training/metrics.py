@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from policygrad.collect.experience import Experience
+from policygrad.programs import unrolling
 from policygrad.training.noise import GradientNoise
 
 
@@ -39,7 +40,7 @@ def running_returns(experience: Experience, carried: Array, gamma: float) -> tup
         total = discounts * so_far + reward[None]
         return jnp.where(ended[None], 0.0, total), total
 
-    return jax.lax.scan(add, carried, (experience.reward, experience.ended))
+    return jax.lax.scan(add, carried, (experience.reward, experience.ended), unroll=unrolling(32))
 
 
 def summarize(

@@ -10,11 +10,12 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
 from policygrad.policies.policy import Actor
-from policygrad.training.descent import Loss
+from policygrad.training.descent import Descent, Loss
 from policygrad.training.rows import Rows, shuffle_draws, sum_over
 from policygrad.training.samples import Samples
 
 _CG_STEPS, _DAMPING = 15, 0.1
+_CURVATURE_ROWS = 2048
 _SHRINK, _MOST_TRIES = 0.8, 10
 
 
@@ -24,11 +25,11 @@ def natural_step(
     samples: Samples,
     rows: Rows,
     limit: Array | float,
-    chunk: int,
+    descent: Descent,
     key: Array,
 ) -> tuple[Actor, Array]:
     """`limit` is on a sample's mean KL. Also returns the mean diagnostics after the step."""
-    start, unflatten = ravel_pytree(actor)
+    (start, unflatten), chunk = ravel_pytree(actor), descent.chunk
 
     def losses(parameters: Array, part: Samples) -> tuple[Array, Array]:
         return loss(unflatten(parameters), part)
@@ -46,12 +47,12 @@ def natural_step(
         return jax.tree.map(of, terms(parameters, part.take(samples)))
 
     slope = jax.value_and_grad(lambda at, part: share(losses, at, part, rows.count)[0])
-    before, gradient = sum_over(rows, lambda part: slope(start, part), chunk)
+    before, gradient = sum_over(rows, lambda part: slope(start, part), chunk, descent.sharded)
 
-    # One chunk is enough for the curvature, since the search below sees every row.
-    some = (
-        rows.shuffled(shuffle_draws(key, 1)[0]).part(0, chunk) if rows.index.size > chunk else rows
-    )
+    # Some rows are enough for the curvature, since the search below sees them all.
+    some, most = rows, min(chunk, _CURVATURE_ROWS)
+    if rows.index.size > most:
+        some = rows.shuffled(shuffle_draws(key, 1)[0]).part(0, most)
     _, fisher = jax.linearize(jax.grad(lambda at: share(divergences, at, some, some.count)), start)
 
     def damped(vector: Array) -> Any:
@@ -69,6 +70,7 @@ def natural_step(
             rows,
             lambda part: [share(terms, moved, part, rows.count) for terms in (losses, divergences)],
             chunk,
+            descent.sharded,
         )
         return tries, (tries > _MOST_TRIES) | ((after < before) & (kl <= limit)), moved, diagnostics
 

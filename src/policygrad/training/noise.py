@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from policygrad.policies.networks import product
 from policygrad.policies.policy import Actor
+from policygrad.programs import on_cpu
 from policygrad.training.descent import Descent, Loss
 from policygrad.training.rows import Rows, Spans
 
@@ -38,12 +39,15 @@ class GradientNoise(NamedTuple):
             return self
         due = self.updates % math.ceil(_EPOCHS_FOR_ONE_READING / descent.n_epochs) == 0
 
-        def with_reading() -> Array:
-            chunk = min(descent.chunk, descent.batch_size or _CHUNK, _CHUNK)
-            signal, noise = _read(loss, actor, samples, valid, chunk)
-            return _MEMORY * self.sums + jnp.stack([signal, noise, noise * steps])
+        def with_reading(readings: Array, sums: Array) -> Array:
+            most = _CHUNK if on_cpu() else -(-valid.size // _MOST_GROUPS)
+            chunk = min(descent.chunk, descent.batch_size or most, most)
+            signal, noise = _read(loss, actor, samples, valid & (readings == 0), chunk)
+            return _MEMORY * sums + jnp.stack([signal, noise, noise * steps])
 
-        sums = jax.lax.cond(due, with_reading, lambda: self.sums)
+        # Not `cond`, which runs both branches when seeds are vmapped. The count is used above so
+        # that the reading is not lifted out of this loop.
+        sums = jax.lax.fori_loop(0, due.astype(jnp.int32), with_reading, self.sums)
         return GradientNoise(self.updates + 1, sums)
 
     def figures(self) -> tuple[Array, Array]:

@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from policygrad import spread
+from policygrad.programs import unrolling
+
 _SHUFFLE_ROUNDS = 24
 
 
@@ -15,10 +18,13 @@ class Rows(eqx.Module):
     """The row numbers `index[:count]`."""
 
     index: Array
-    count: Array
+    count: Any
 
     @staticmethod
-    def where(mask: Array) -> "Rows":
+    def where(mask: Array, *, full: bool = False) -> "Rows":
+        """`full` promises that it holds everywhere, which lets loops have a known length."""
+        if full:
+            return Rows(jnp.arange(mask.size, dtype=jnp.int32), mask.size)
         place = jnp.cumsum(mask, dtype=jnp.int32) - 1
         numbers = jnp.arange(mask.size, dtype=jnp.int32)
         index = (
@@ -33,10 +39,17 @@ class Rows(eqx.Module):
             self.index.at[places].get(mode="clip"), jnp.clip(self.count - number * size, 0, size)
         )
 
-    def parts(self, size: int) -> Array:
+    def dealt(self) -> "Rows":
+        """This device's rows. Dealt in turn, so that padding leaves none of them idle."""
+        number, shards = spread.shard_number(), spread.shards()
+        places = number + shards * jnp.arange(-(-self.index.size // shards))
+        count = (self.count - number + shards - 1) // shards
+        return Rows(self.index.at[places].get(mode="clip"), count)
+
+    def parts(self, size: int) -> Any:
         return (self.count + size - 1) // size
 
-    def mask(self) -> Array:
+    def mask(self) -> Any:
         return jnp.arange(self.index.size) < self.count
 
     def take(self, samples: Any) -> Any:
@@ -57,7 +70,8 @@ class Rows(eqx.Module):
             return jnp.where(coins >> 31 == 1, partners, places), None
 
         places = jnp.minimum(jnp.arange(self.index.size, dtype=jnp.uint32), count - 1)
-        places, _ = jax.lax.scan(swap, places, (draws[:, 0] % count, draws[:, 1]))
+        rounds = draws[:, 0] % count, draws[:, 1]
+        places, _ = jax.lax.scan(swap, places, rounds, unroll=unrolling(_SHUFFLE_ROUNDS))
         return Rows(self.index.at[places].get(mode="promise_in_bounds"), self.count)
 
 
@@ -91,8 +105,10 @@ def shuffle_draws(key: Array, shuffles: int) -> Array:
     return jax.random.bits(key, (shuffles, _SHUFFLE_ROUNDS, 2), jnp.uint32)
 
 
-def sum_over(rows: Rows, function: Callable[[Rows], Any], chunk: int) -> Any:
-    """Add up `function` over chunks of the rows."""
+def sum_over(rows: Rows, function: Callable[[Rows], Any], chunk: int, sharded: bool) -> Any:
+    """Add up `function` over chunks of the rows. If `sharded`, each device takes some of them."""
+    if sharded:
+        return spread.added(sum_over(rows.dealt(), function, chunk, False))
     if rows.index.size <= chunk:
         return function(rows)
     return _add_up(lambda number: function(rows.part(number, chunk)), rows.parts(chunk))
@@ -105,17 +121,14 @@ def _add_up(term: Callable[[Array | int], Any], count: Array) -> Any:
     )
 
 
-def map_where(mask: Array, function: Callable[[Rows], Array], chunk: int) -> Array:
-    """One number from `function` for each row where `mask` holds, and 0 for the rest."""
-    rows, chunk = Rows.where(mask), min(chunk, mask.size)
+def map_rows(rows: Rows, function: Callable[[Rows], Array], chunk: int) -> Array:
+    """One number from `function` for each of the rows, and 0 for the rest of the batch."""
+    size = rows.index.size
+    chunk = min(chunk, size)
 
     def fill(number: Array, results: Array) -> Array:
         part = rows.part(number, chunk)
-        return results.at[jnp.where(part.mask(), part.index, mask.size)].set(
-            function(part), mode="drop"
-        )
+        return results.at[jnp.where(part.mask(), part.index, size)].set(function(part), mode="drop")
 
-    results: Array = jax.lax.fori_loop(
-        0, rows.parts(chunk), fill, jnp.zeros(mask.size, jnp.float32)
-    )
+    results: Array = jax.lax.fori_loop(0, rows.parts(chunk), fill, jnp.zeros(size, jnp.float32))
     return results

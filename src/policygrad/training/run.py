@@ -29,6 +29,8 @@ class Run:
     train_seconds: float
     compiled: bool
     """Whether the environment ran inside the compiled program."""
+    device: str
+    """Where it learned, in words."""
     path: Path | None
     policy: Policy = field(repr=False)
     best_policy: Policy | None = field(repr=False)

@@ -1,30 +1,34 @@
-"""Several seeds of one job. Each is a whole run, and compiled ones take a core each."""
+"""Several seeds of one job. Each is a whole run, and compiled ones run at once."""
 
 import dataclasses
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from policygrad.algorithms import Algorithm
+from policygrad.collect.convoy import Convoy, Seat
 from policygrad.errors import UsageError
 from policygrad.hosting.sources import cores
 from policygrad.jobs import Job
 from policygrad.progress import Progress
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.writer import Callback
-from policygrad.training.loop import Trainer, staffed_task
+from policygrad.training.loop import Trainer
 from policygrad.training.run import Run
+from policygrad.training.setup import Setup
 
 if TYPE_CHECKING:
     from policygrad.stats.figures import Figure
+
+_SECONDS_BETWEEN_SUMS = 0.05
 
 
 @dataclass(frozen=True)
@@ -72,49 +76,81 @@ class _CalledOffError(Exception):
 
 def train_seeds(
     job: Job,
-    algorithm: Algorithm,
+    setup: Setup,
     callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> Runs:
     assert job.seeds is not None
-    task, seeds = staffed_task(job), range(job.seed, job.seed + job.seeds)
     _check_folder(job)
-    latest: dict[int, Progress] = {}
-    started, moments, called_off = time.perf_counter(), list[float](), threading.Event()
-    lock = threading.Lock()
+    seeds, placement = range(job.seed, job.seed + job.seeds), setup.placement
+    tally, called_off = _Tally(job, progress), threading.Event()
 
     def report(seed: int, own: Progress) -> None:
         if called_off.is_set():
             raise _CalledOffError
-        with lock:
-            latest[seed] = own
-            if own.seconds:
-                now = time.perf_counter()
-                moments[:] = moments[0] if moments else now - own.seconds, now
-            if progress and (own.seconds or len(latest) == 1):
-                progress(_together(latest, job, moments[1] - moments[0] if moments else 0.0))
+        tally.note(seed, own)
 
-    def train_one(seed: int) -> Trainer:
-        own = dataclasses.replace(
-            job, seed=seed, seeds=None, out=job.out and job.out / f"seed-{seed}"
-        )
+    def train_one(seed: int, seat: Seat | None = None) -> Trainer:
+        out = job.out and job.out / f"seed-{seed}"
+        own = dataclasses.replace(job, seed=seed, seeds=None, out=out)
         told = callback and (lambda metrics: callback({"seed": seed, **metrics}))
-        return Trainer(own, algorithm, told, lambda each: report(seed, each), task).train()
+        try:
+            return Trainer(own, setup, told, partial(report, seed), seat).train()
+        finally:
+            if seat:
+                seat.convoy.leave()
 
-    if task.compiled is None:  # Python steps it, so threads would only take turns
-        trainers = list(map(train_one, seeds))
-    else:
-        with Interrupts(), ThreadPoolExecutor(cores()) as pool:
-            futures = [pool.submit(train_one, seed) for seed in seeds]
+    def in_threads(some: range, convoy: Convoy | None) -> list[Trainer]:
+        with Interrupts(), ThreadPoolExecutor(len(some) if convoy else cores()) as pool:
+            futures: list[Future[Trainer]] = []
             try:
+                for number, seed in enumerate(some):
+                    seat = Seat(convoy, number) if convoy else None
+                    futures.append(pool.submit(train_one, seed, seat))
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                     future.result()
-            finally:
+            except BaseException:
                 called_off.set()
-                pool.shutdown(cancel_futures=True)
-        trainers = [future.result() for future in futures]
-    first, last = moments or [time.perf_counter()] * 2
-    return Runs([each.result() for each in trainers], job.out, first - started, last - first)
+                pool.shutdown(wait=False, cancel_futures=True)
+                if convoy:
+                    convoy.fail(_CalledOffError())
+                raise
+        return [future.result() for future in futures]
+
+    # Python steps a host environment, so threads would only take turns.
+    if setup.task.compiled is None or placement.devices > 1:
+        trainers = list(map(train_one, seeds))
+    elif (size := placement.seeds_at_once) > 1:
+        groups = [seeds[first : first + size] for first in range(0, job.seeds, size)]
+        trainers = [each for some in groups for each in in_threads(some, Convoy(len(some)))]
+    else:
+        trainers = in_threads(seeds, None)
+    return Runs([each.result() for each in trainers], job.out, *tally.seconds())
+
+
+class _Tally:
+    """The progress of all the seeds as one."""
+
+    def __init__(self, job: Job, progress: Callable[[Progress], object] | None) -> None:
+        self._job, self._progress, self._lock = job, progress, threading.Lock()
+        self._latest: dict[int, Progress] = {}
+        self._started, self._told = time.perf_counter(), 0.0
+        self._span: tuple[float, float] | None = None
+
+    def note(self, seed: int, own: Progress) -> None:
+        with self._lock:
+            self._latest[seed], now = own, time.perf_counter()
+            if own.seconds:
+                self._span = self._span[0] if self._span else now - own.seconds, now
+            is_due = own.steps >= own.total_steps or now - self._told > _SECONDS_BETWEEN_SUMS
+            if self._progress and ((own.seconds and is_due) or len(self._latest) == 1):
+                self._progress(_together(self._latest, self._job, self.seconds()[1]))
+                self._told = now
+
+    def seconds(self) -> tuple[float, float]:
+        """Before the first update, and from there to the latest."""
+        first, last = self._span or [time.perf_counter()] * 2
+        return first - self._started, last - first
 
 
 def _together(latest: dict[int, Progress], job: Job, seconds: float) -> Progress:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from policygrad import trees
 from policygrad.collect.experience import Collector
-from policygrad.runs.checkpoints import Arrays, read_checkpoint, under, write_checkpoint
+from policygrad.crew import Arrays
+from policygrad.runs.checkpoints import read_checkpoint, under, write_checkpoint
 from policygrad.runs.folder import CHECKPOINT, reading
 from policygrad.runs.saved import SavedRun, restored
 from policygrad.training.learner import Learner
@@ -32,9 +32,10 @@ class State(NamedTuple):
         write_checkpoint(run, trees.named(parts))
 
 
-def resumed(run: Path, learner: Learner, collector: Collector) -> tuple[Learner, Standing, int]:
+def resumed(
+    run: Path, arrays: Arrays, learner: Learner, collector: Collector
+) -> tuple[Learner, Standing, int]:
     """With how many copies had to begin a new episode."""
-    arrays = read_checkpoint(run)
     learner = _taking(learner, _LEARNED, run, arrays)
     with reading(run, CHECKPOINT):
         figures = [arrays[f"standing.{name}"].item() for name in Standing._fields[:-1]]
@@ -47,8 +48,10 @@ def resumed(run: Path, learner: Learner, collector: Collector) -> tuple[Learner,
 def returned_to(position: Arrays, learner: Learner, collector: Collector) -> tuple[Learner, int]:
     restarted = collector.restore(position)
     if restarted.any() and not learner.algorithm.episodes:
-        open_returns = jax.device_put(np.asarray(learner.open_returns) * ~restarted)
-        learner = dataclasses.replace(learner, open_returns=open_returns)
+        cleared = np.asarray(learner.open_returns) * ~restarted
+        learner = dataclasses.replace(
+            learner, open_returns=trees.like(learner.open_returns, cleared)
+        )
     return learner, int(restarted.sum())
 
 

@@ -1,0 +1,120 @@
+"""Steps this process's copies of a Gymnasium environment, and records what they do."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from policygrad.collect.experience import Experience
+from policygrad.hosting.board import Pool
+from policygrad.policies.policy import Policy
+
+
+class Places(NamedTuple):
+    """Where the copies stand. Each array has a row for each."""
+
+    steps: np.ndarray
+    memory: np.ndarray | None
+    view: list[np.ndarray]
+    seeds: np.ndarray
+    """Those still on offer."""
+
+
+class Players:
+    def __init__(self, pool: Pool) -> None:
+        self.pool, self.steps = pool, np.zeros(len(pool.board.playing), np.int32)
+        self.memory: np.ndarray | None = None
+        self.to_begin: int | None = None
+        """Episodes, if only so many are wanted."""
+
+    def places(self) -> Places:
+        board = self.pool.board
+        view = [array.copy() for array in board.current]
+        return Places(self.steps.copy(), self.memory, view, board.seeds.copy())
+
+    def restart(self, copies: np.ndarray, seeds: np.ndarray) -> None:
+        self.pool.reset({copy: int(seeds[copy]) for copy in np.flatnonzero(copies).tolist()})
+        self.steps[copies] = 0
+
+    def play(
+        self, policy: Policy, choose: Callable[..., Array], noise: np.ndarray, seeds: np.ndarray
+    ) -> Experience:
+        """A row for each of the noise's. A copy takes its seed when it next begins an episode."""
+        board, actions = self.pool.board, policy.spaces.actions
+        record, size = self.blank(policy, noise.shape[:2]), actions.sample_size
+        before = list(zip(jax.tree.leaves(record.seen[:2]), board.current, strict=True))
+        results = [record.reward, record.terminated, record.truncated]
+        results += jax.tree.leaves(record.seen_next[:2])
+        shown = [board.reward, board.terminated, board.truncated, *board.successor]
+        after, view = list(zip(results, shown, strict=True)), board.view(board.current)
+        board.playing[:], board.seeds[:] = True, seeds
+        for t, draws in enumerate(noise):
+            if self.to_begin is not None and not self._choose_players(self.to_begin):
+                break
+            for array, current in before:
+                array[t] = current
+            memory = None
+            if record.memory is not None:
+                if self.memory is not None:
+                    np.copyto(record.memory[t], self.memory, where=self.steps[:, None] > 0)
+                memory = record.memory[t]
+            chosen = np.asarray(choose(*view, memory, draws))
+            record.action[t], record.log_prob[t] = chosen[:, :size], chosen[:, size]
+            if memory is not None:
+                self.memory = record.next_memory[t] = chosen[:, size + 1 :]
+            board.post(actions.from_samples(chosen[:, :size]))
+            self.pool.step()
+            for array, result in after:
+                array[t] = result
+            record.valid[t] = valid = board.playing & board.stepped
+            record.step[t] = self.steps
+            if self.to_begin is not None:
+                self.to_begin -= int(np.count_nonzero(valid & (self.steps == 0)))
+            self.steps += valid
+            self.steps[board.terminated | board.truncated] = 0
+        for field in (record.reward, record.terminated, record.truncated):
+            field[~record.valid] = 0
+        return record
+
+    def blank(self, policy: Policy, shape: tuple[int, ...]) -> Experience:
+        def zeros(dtype: Any, *trailing: Any) -> np.ndarray:
+            return np.zeros((*shape, *trailing), dtype)
+
+        def seen() -> tuple[Any, Any, Any]:
+            board, size = self.pool.board, policy.actor.network.memory_size
+            arrays = [zeros(array.dtype, *array.shape[1:]) for array in board.current]
+            return *board.view(arrays), zeros(np.float32, size) if size else None
+
+        (observation, mask, memory), (next_observation, next_mask, next_memory) = seen(), seen()
+        return Experience(
+            observation=observation,
+            action=zeros(np.float32, policy.spaces.actions.sample_size),
+            log_prob=zeros(np.float32),
+            reward=zeros(np.float32),
+            terminated=zeros(bool),
+            truncated=zeros(bool),
+            next_observation=next_observation,
+            step=zeros(np.int32),
+            valid=zeros(bool),
+            mask=mask,
+            next_mask=next_mask,
+            memory=memory,
+            next_memory=next_memory,
+        )
+
+    def _choose_players(self, to_begin: int) -> bool:
+        """Copies in an episode go on, and free ones begin the batch's remaining episodes."""
+        board, free = self.pool.board, self.steps == 0
+        board.playing[:] = ~free | (np.cumsum(free) <= to_begin)
+        return bool(board.playing.any())
+
+
+def act(policy: Policy, observation: Any, mask: Any, memory: Any, noise: Array) -> Array:
+    """Each copy's sample, its log-probability and any memory, in one array to fetch."""
+    distribution, memory = policy.actor.step(policy.inputs(observation, mask, memory))
+    action = distribution.sample(noise)
+    columns = action, distribution.log_prob(action)[:, None], memory
+    return jnp.concatenate(jax.tree.leaves(columns), axis=1)

@@ -1,0 +1,131 @@
+"""Chooses the devices for a job."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxlib import xla_client
+
+from policygrad import trees
+from policygrad.algorithms import Algorithm, most_steps
+from policygrad.crew import Crew
+from policygrad.envs.task import Task
+from policygrad.errors import UsageError
+from policygrad.hosting.sources import cores
+from policygrad.jobs import Job
+from policygrad.policies.encoders import group
+from policygrad.spread import PAIR, SHARDS
+
+Tree = TypeVar("Tree")
+
+# In rows times weights: of a minibatch, and of all of an update's epochs.
+_WORTH_A_GPU, _WORTH_A_PAIR = 2**23, 2**22
+_TYPICAL_EPISODE = 200
+_MOST_SEEDS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Placement:
+    home: Any
+    """The device for whatever only this process does."""
+    mesh: Mesh | None
+    crew: Crew
+    seeds_at_once: int
+    """How many seeds share one program."""
+
+    @property
+    def devices(self) -> int:
+        """That copies and minibatches are sharded over, in all processes."""
+        return self.mesh.shape.get(SHARDS, 1) if self.mesh else 1
+
+    def __str__(self) -> str:
+        name = "CPU" if self.home.platform == "cpu" else self.home.device_kind
+        many = f"{self.devices} × " * (self.devices > 1)
+        return many + name + f", in {self.crew.size} processes" * (self.crew.size > 1)
+
+    def at_home(self) -> AbstractContextManager[None]:
+        context: AbstractContextManager[None] = jax.default_device(self.home)
+        return context
+
+    def put(self, tree: Tree) -> Tree:
+        return trees.moved(tree, NamedSharding(self.mesh, P())) if self.mesh else tree
+
+
+def place(job: Job, algorithm: Algorithm, task: Task, crew: Crew) -> Placement:
+    count, weights = job.devices or 1, _weights(algorithm, task)
+    steps = _TYPICAL_EPISODE * (algorithm.episodes or 0) or algorithm.n_envs * algorithm.n_steps
+    images = bool(group(task.spaces.observations, algorithm).images)
+    several, at_once = count * crew.size > 1, 1
+    if job.seeds and task.compiled and not (several or algorithm.own_network):
+        rows = algorithm.episodes * task.longest_episode(1) if algorithm.episodes else steps
+        room = most_steps(task.spaces.observations.nbytes) // rows
+        at_once = max(min(job.seeds, _MOST_SEEDS_AT_ONCE, room), 1)
+
+    work = at_once * min(algorithm.batch_size or steps, steps) * weights
+    worth_it = count > 1 or images or work >= _WORTH_A_GPU
+    platform = job.device or (jax.default_backend() if worth_it else "cpu")
+    home = _local_devices(platform, 1)[0]
+
+    mesh = None
+    if several:
+        _require_even_shares(algorithm, count * crew.size if task.compiled else crew.size, crew)
+        mesh = Mesh(np.array(_all_devices(platform, count, crew)), (SHARDS,))
+    elif (
+        platform == "cpu"
+        and job.devices is None
+        and algorithm.estimator.critic
+        and cores() >= (2 * (job.seeds or 1) if task.compiled else 2)
+        and algorithm.n_epochs * steps * weights >= _WORTH_A_PAIR
+    ):
+        mesh = Mesh(np.array(_cpu_devices(2)), (PAIR,))
+    return Placement(home, mesh, crew, 1 if platform == "cpu" else at_once)
+
+
+def _weights(algorithm: Algorithm, task: Task) -> int:
+    """About as many as a network has."""
+    inputs: int = sum(sum(leaf.sizes) or leaf.size for leaf in task.spaces.observations.leaves)
+    widths: list[int] = [inputs, *algorithm.net_arch, task.spaces.actions.outputs]
+    memory = 3 * algorithm.memory_size * (inputs + algorithm.memory_size)
+    return int(sum(a * b for a, b in pairwise(widths)) + memory * (algorithm.network == "gru"))
+
+
+def _all_devices(platform: str, count: int, crew: Crew) -> list[Any]:
+    if platform == "cpu" and crew.size == 1:
+        return _cpu_devices(count)
+    return [each for rank in range(crew.size) for each in _local_devices(platform, count, rank)]
+
+
+def _local_devices(platform: str, count: int, process: int | None = None) -> list[Any]:
+    try:
+        devices: list[Any] = jax.local_devices(process, platform)
+    except RuntimeError:
+        advice = 'Install it with CUDA, as in: pip install "jax[cuda13]"'
+        raise UsageError(
+            f"JAX finds no {platform.upper()} here. "
+            + ("Add cpu to JAX_PLATFORMS." if platform == "cpu" else advice)
+        ) from None
+    if len(devices) < count:
+        raise UsageError(
+            f"devices is {count}, but JAX finds {len(devices)} × {devices[0].device_kind}. "
+            "Lower it, or set device to cpu."
+        )
+    return devices[:count]
+
+
+@cache
+def _cpu_devices(count: int) -> list[Any]:
+    """Of a client of their own, since JAX's number of them is fixed once it has started."""
+    client: Any = xla_client.make_cpu_client(num_devices=count)
+    return list(client.local_devices())
+
+
+def _require_even_shares(algorithm: Algorithm, parts: int, crew: Crew) -> None:
+    for name, among in [("n_envs", parts), ("episodes", crew.size)]:
+        if (number := getattr(algorithm, name) or 0) % among:
+            raise UsageError(f"{name} is {number}, and must be a multiple of {among} to be shared.")
