@@ -24,8 +24,8 @@ WORTH_A_GPU = placement._WORTH_A_GPU  # before a fixture lowers it
 learn = program(lambda learner, experience: learner.learn(experience))
 
 
-def placed(algorithm, env="CartPole-v1", **settings):
-    return place(Job(env, **settings), algorithm, find_task(env), ALONE)
+def placed(algorithm, env="CartPole-v1", total_steps=10**7, **settings):
+    return place(Job(env, total_steps, **settings), algorithm, find_task(env), ALONE)
 
 
 def assert_close(ours, theirs, tolerance=2e-5):
@@ -106,11 +106,12 @@ def test_the_default_device_follows_the_work(monkeypatch):
     assert placed(pg.ppo()).mesh.size == 2
     assert placed(pg.ppo(), devices=1).mesh is None
     assert placed(pg.ppo(), lambda: gym.make("CartPole-v1"), seeds=256).seeds_at_once == 1
-    assert asked == ["cpu"] * 3
+    assert placed(pg.ppo(batch_size=2048), total_steps=10**5).mesh.size == 2
+    assert asked == ["cpu"] * 4
     assert placed(pg.ppo(), seeds=1000).seeds_at_once == 256
     assert placed(pg.ppo(n_envs=4096, batch_size=2**15)).mesh is None
     assert placed(pg.ppo(net_arch=(1024, 1024))).mesh is None
-    assert asked[3:] == ["gpu"] * 3
+    assert asked[4:] == ["gpu"] * 3
 
 
 def test_devices_that_cannot_be_had_or_shared():

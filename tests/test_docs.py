@@ -11,10 +11,10 @@ from toys import ROOT
 import policygrad as pg
 from policygrad.cli import policygrad
 from policygrad.envs.task import find_task
+from policygrad.finetunings import ESTIMATORS, plan_finetuning
 from policygrad.jobs import plan
 from policygrad.surveys import RUNGS, check_settings, find_estimators
 from policygrad.text.prompts import read_prompts
-from policygrad.tunings import ESTIMATORS, plan_tuning
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -48,7 +48,7 @@ def test_commands_are_accepted(monkeypatch):
                 find_task(plan(given.pop("env"), given.pop("algo"), given)[0].env)
         elif name == "finetune":
             del given["as_json"]
-            read_prompts(plan_tuning(given.pop("model"), given).prompts)
+            read_prompts(plan_finetuning(given.pop("model"), given).prompts)
         elif name == "measure":
             for key in ("target", "report", "as_json"):
                 del given[key]

@@ -14,13 +14,13 @@ from tiny import every_completion, plain_log_prob, plain_log_probs, tiny_model, 
 
 import policygrad as pg
 from policygrad.estimators import Credit, Estimator
+from policygrad.finetunings import ESTIMATORS, plan_finetuning
 from policygrad.measuring import language
 from policygrad.text import policy as policies
 from policygrad.text.contexts import Cached, Whole
 from policygrad.text.learner import Learner
 from policygrad.text.prompts import read_prompts
 from policygrad.text.rollouts import Playground
-from policygrad.tunings import ESTIMATORS, plan_tuning
 
 PROMPT = [1, 2]
 
@@ -35,7 +35,9 @@ def per_token(completion_ids, **_):
 def playground_for(model=None, prompts=("a b",), words=3, **settings):
     model = tiny_model(words).double() if model is None else model
     settings = {"prompts": prompts, "reward": per_token, "max_new_tokens": 3} | settings
-    return Playground(plan_tuning(model, settings), read_prompts(prompts), tiny_tokenizer(words))
+    return Playground(
+        plan_finetuning(model, settings), read_prompts(prompts), tiny_tokenizer(words)
+    )
 
 
 def draws_for(model, completions, temperature=1.0):

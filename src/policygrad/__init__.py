@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from policygrad.progress import Progress
     from policygrad.reporting.page import report
     from policygrad.runs.saved import load
+    from policygrad.searching.loop import Tuned, tune
     from policygrad.text.loop import Finetuned, finetune
     from policygrad.training.entry import train
     from policygrad.training.run import Run
@@ -34,6 +35,7 @@ __all__ = [
     "ProgressDisplay",
     "Run",
     "Runs",
+    "Tuned",
     "UsageError",
     "WorkerError",
     "a2c",
@@ -47,6 +49,7 @@ __all__ = [
     "report",
     "train",
     "trpo",
+    "tune",
 ]
 
 # Imported on first use, so that `--help` and the estimators do not wait for JAX.
@@ -64,6 +67,7 @@ _HOMES = {
     "progress": ("Progress",),
     "reporting.page": ("report",),
     "runs.saved": ("load",),
+    "searching.loop": ("Tuned", "tune"),
     "text.loop": ("Finetuned", "finetune"),
     "training.entry": ("train",),
     "training.run": ("Run",),

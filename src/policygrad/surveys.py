@@ -7,6 +7,7 @@ from typing import Any
 from policygrad.algorithms import NETWORK_SETTINGS, Algorithm, find_estimator
 from policygrad.errors import UsageError
 from policygrad.estimators import LADDER, Estimator
+from policygrad.finetunings import SAMPLING_SETTINGS, Finetuning
 from policygrad.jobs import PLAY_SETTINGS, Job
 from policygrad.settings import (
     NAME,
@@ -18,7 +19,6 @@ from policygrad.settings import (
     setting,
     whole,
 )
-from policygrad.tunings import SAMPLING_SETTINGS, Tuning
 
 EXACT_RUNGS = {
     "optimal-baseline-exact": "optimal-baseline",
@@ -64,7 +64,7 @@ def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         Job: PLAY_SETTINGS,
         Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS,
         Survey: tuple(declared(Survey)),
-        Tuning: SAMPLING_SETTINGS,
+        Finetuning: SAMPLING_SETTINGS,
     }
     known = [name for names in holders.values() for name in names]
     refuse_unknown(settings, [*known, "tokenizer"], "measure")

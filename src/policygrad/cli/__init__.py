@@ -11,11 +11,12 @@ from policygrad.cli.finetune import finetune
 from policygrad.cli.measure import measure
 from policygrad.cli.report import report
 from policygrad.cli.train import train
+from policygrad.cli.tune import tune
 from policygrad.errors import UsageError, WorkerError
 
 
 @click.group(
-    commands=[train, evaluate, measure, report, export, finetune],
+    commands=[train, evaluate, measure, report, export, tune, finetune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="policygrad")

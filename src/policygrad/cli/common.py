@@ -65,8 +65,7 @@ def run_folder(out: Path | None, subject: str, method: str, *, resume: bool) -> 
     """The given one, or one under runs/. An interrupted run is told how to go on."""
     from policygrad.runs.folder import CHECKPOINT, numbered_folder
 
-    name = re.sub(r"\.(json|py)\b", "", Path(subject).name)
-    stem = re.sub(r"[^\w.-]+", "-", f"{name}-{method}")
+    stem = stem_for(subject, method)
     with nullcontext(out) if out else numbered_folder(Path("runs"), stem, latest=resume) as folder:
         try:
             yield folder
@@ -75,6 +74,11 @@ def run_folder(out: Path | None, subject: str, method: str, *, resume: bool) -> 
                 flags = "--resume" if out else f"--resume --out {shlex.quote(str(folder))}"
                 click.echo(f"Stopped, and saved in {folder}. {flags} continues it.", err=True)
             raise
+
+
+def stem_for(subject: str, method: str) -> str:
+    name = re.sub(r"\.(json|py)\b", "", Path(subject).name)
+    return re.sub(r"[^\w.-]+", "-", f"{name}-{method}")
 
 
 def show(as_json: bool, result: Mapping[str, Any], summary: str) -> None:

@@ -9,16 +9,16 @@ import click
 
 from policygrad.cli.common import run_folder, show, speaking
 from policygrad.cli.options import JSON, flags
+from policygrad.finetunings import ESTIMATORS, Finetuning, plan_finetuning
 from policygrad.meeting import launched_as
 from policygrad.pages.numbers import score
-from policygrad.tunings import ESTIMATORS, Tuning, plan_tuning
 
 if TYPE_CHECKING:
     from policygrad.text.loop import Finetuned
 
 
 @click.command(
-    params=[click.Argument(["model"], required=False), *flags(Tuning, {"finetune": {}}), JSON],
+    params=[click.Argument(["model"], required=False), *flags(Finetuning, {"finetune": {}}), JSON],
     epilog="\b\nEstimators:\n"
     + "\n".join(
         f"  {name:23}{'unbiased' if estimator.unbiased == 'always' else 'biased'}"
@@ -30,27 +30,27 @@ def finetune(model: str | None, as_json: bool, **settings: Any) -> None:
 
     MODEL is a Hugging Face name or folder. Defaults are in brackets.
     """
-    tuning = plan_tuning(model, settings)
+    tuning = plan_finetuning(model, settings)
     method = tuning.estimator.name
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for PyTorch, so fewer faults
     if launched_as():  # process 0 writes and speaks for them all
         with speaking():
-            from policygrad.text.loop import Tuner
+            from policygrad.text.loop import Finetuner
 
-            Tuner(tuning).run()
+            Finetuner(tuning).run()
         return
     with speaking(), run_folder(tuning.out, tuning.model, method, resume=tuning.resume) as out:
         from policygrad.display import ProgressDisplay
-        from policygrad.text.loop import Tuner
+        from policygrad.text.loop import Finetuner
 
         with ProgressDisplay(updates=True) as display:
-            run = Tuner(dataclasses.replace(tuning, out=out), progress=display).run()
+            run = Finetuner(dataclasses.replace(tuning, out=out), progress=display).run()
     names = ("steps", "resumed_from", "train_seconds", "reward_start", "reward_end", "kl")
     result = {"run": str(run.path), "estimator": method}
     show(as_json, result | {name: getattr(run, name) for name in names}, _summary(run, tuning))
 
 
-def _summary(run: "Finetuned", tuning: Tuning) -> str:
+def _summary(run: "Finetuned", tuning: Finetuning) -> str:
     method = tuning.estimator.name + " (biased)" * (tuning.estimator.unbiased == "never")
     where = "held-out prompts" if tuning.eval_prompts else "first and last tenth of the updates"
     kl = "not measured" if run.kl is None else f"{score(run.kl)} nats from the starting model"

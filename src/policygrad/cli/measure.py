@@ -9,6 +9,7 @@ from policygrad.cli.common import running, show
 from policygrad.cli.options import JSON, flags
 from policygrad.estimators import LADDER
 from policygrad.files import output_file
+from policygrad.finetunings import ESTIMATORS, SAMPLING_SETTINGS, Finetuning
 from policygrad.jobs import PLAY_SETTINGS, Job
 from policygrad.surveys import (
     ESTIMATOR_SETTINGS,
@@ -16,7 +17,6 @@ from policygrad.surveys import (
     Survey,
     check_settings,
 )
-from policygrad.tunings import ESTIMATORS, SAMPLING_SETTINGS, Tuning
 
 _OWN: dict[str, dict[str, Any]] = {"measure": {}}
 
@@ -30,7 +30,7 @@ _OWN: dict[str, dict[str, Any]] = {"measure": {}}
         JSON,
         *flags(Job, _OWN, PLAY_SETTINGS),
         *flags(Algorithm, _OWN, NETWORK_SETTINGS),
-        *flags(Tuning, _OWN, SAMPLING_SETTINGS),
+        *flags(Finetuning, _OWN, SAMPLING_SETTINGS),
     ],
     epilog=f"Estimators: {', '.join(LADDER)}.\n\n"
     f"With a transition table, also: {', '.join(EXACT_RUNGS)}.\n\n"

@@ -30,7 +30,8 @@ _OF_ANY = (
 _OF_ONE_RUN = ("stopped_by", "resumed_from", "restarted_episodes", "best_steps", "best_return")
 _BY_PRESET = ("n_steps", "learning_rate", "target_kl")
 _LISTED = 10
-_ALGO = click.Option(
+STEPS = {name: {"total_steps": steps} for name, steps in DEFAULT_STEPS.items()}
+ALGO = click.Option(
     ["--algo"],
     metavar="|".join(PRESETS),
     help="[ppo; or, given --estimator, reinforce for a Monte Carlo one and a2c for the others]",
@@ -45,8 +46,8 @@ def _defaults(preset: str) -> dict[str, Any]:
 @click.command(
     params=[
         click.Argument(["env"], required=False),
-        _ALGO,
-        *flags(Job, {name: {"total_steps": steps} for name, steps in DEFAULT_STEPS.items()}),
+        ALGO,
+        *flags(Job, STEPS),
         JSON,
         *flags(Algorithm, {name: _defaults(name) for name in PRESETS}),
     ],

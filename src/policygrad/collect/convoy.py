@@ -1,6 +1,7 @@
 """Lets runs that each have a thread share one vmapped program, which is what suits a GPU."""
 
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ class Convoy:
 
     def __init__(self, size: int) -> None:
         self.size, self._present = size, size
+        self.seconds = 0.0
+        """Of the latest call. Seats that pace themselves by it stay level with each other."""
         self._turn = threading.Condition()
         self._calls: dict[int, tuple[Any, int]] = {}
         self._answers: dict[int, Any] = {}
@@ -57,7 +60,9 @@ class Convoy:
         if self._calls and len(self._calls) == self._present:
             calls, self._calls = self._calls, {}
             try:
+                started = time.perf_counter()
                 self._answers |= self._run(calls)
+                self.seconds = time.perf_counter() - started
             except Exception as error:
                 self.fail(error)
             self._turn.notify_all()

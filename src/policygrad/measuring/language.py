@@ -10,6 +10,12 @@ from numpy.typing import NDArray
 
 from policygrad.errors import UsageError
 from policygrad.estimators import Estimator
+from policygrad.finetunings import (
+    ESTIMATORS,
+    SAMPLING_SETTINGS,
+    find_sequence_estimator,
+    plan_finetuning,
+)
 from policygrad.measuring.batch_size import Observed
 from policygrad.measuring.findings import Findings, judge
 from policygrad.measuring.language_result import LanguageMeasurement
@@ -26,7 +32,6 @@ from policygrad.surveys import Survey, find_estimators
 from policygrad.text.folding import Folder
 from policygrad.text.prompts import read_prompts
 from policygrad.text.rollouts import Playground, Rollout
-from policygrad.tunings import ESTIMATORS, SAMPLING_SETTINGS, find_sequence_estimator, plan_tuning
 
 _DEFAULT_BATCHES, _COMPLETIONS_AT_ONCE = 20, 32
 
@@ -35,7 +40,9 @@ def measure_language(
     model: Any, given: Mapping[str, Any], progress: Callable[[int, int], object] | None
 ) -> LanguageMeasurement:
     """The unit is one prompt's group. Those are independent, so a batch's figures follow."""
-    tuning = plan_tuning(model, {name: given.get(name) for name in (*SAMPLING_SETTINGS, "seed")})
+    tuning = plan_finetuning(
+        model, {name: given.get(name) for name in (*SAMPLING_SETTINGS, "seed")}
+    )
     size = tuning.group_size
     episodes = given.get("episodes", -(-Survey.episodes // size) * size)
     if episodes % size:

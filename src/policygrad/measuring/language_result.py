@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from policygrad.finetunings import ESTIMATORS
 from policygrad.measuring.account import Account, around, estimator_table, notes, relative
 from policygrad.measuring.findings import Findings
 from policygrad.measuring.measurement import Measurement, plain
-from policygrad.tunings import ESTIMATORS
 
 
 class GroupChoice(NamedTuple):

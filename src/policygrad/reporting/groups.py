@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policygrad import tunings
+from policygrad import finetunings
 from policygrad.config import DESCRIPTION
 from policygrad.errors import UsageError
 from policygrad.jobs import FREE_SETTINGS
@@ -14,7 +14,7 @@ from policygrad.runs.logs import Columns, read_log
 from policygrad.runs.samples import Sample, read_samples
 
 _MOST_NAMED = 3
-_INCIDENTAL = {"seed", *FREE_SETTINGS, *tunings.FREE_SETTINGS} - {"prompts"}
+_INCIDENTAL = {"seed", *FREE_SETTINGS, *finetunings.FREE_SETTINGS} - {"prompts"}
 _HEADLINE = ["env", "model", "algo", "estimator"]
 
 

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from policygrad.finetunings import Finetuning
 from policygrad.jobs import Job
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.logs import Log
 from policygrad.runs.tensorboard import TensorBoard
-from policygrad.tunings import Tuning
 
 Callback: TypeAlias = Callable[[dict[str, float]], object]
 
@@ -65,7 +65,7 @@ class Writer:
 
 
 @contextmanager
-def keeping(job: Job | Tuning, logs: Mapping[str, Log], steps: int) -> Iterator[Writer]:
+def keeping(job: Job | Finetuning, logs: Mapping[str, Log], steps: int) -> Iterator[Writer]:
     """For a run that is at `steps`. However it ends, its last finished update is saved."""
     assert job.out is not None
     with ExitStack() as stack:

@@ -13,20 +13,22 @@ from transformers.activations import NewGELUActivation
 from transformers.utils import find_adapter_config_file
 
 from policygrad.errors import UsageError, optional
+from policygrad.finetunings import Finetuning
 from policygrad.text.contexts import fastest_context
 from policygrad.text.policy import LanguagePolicy
 from policygrad.text.prompts import Prompt
-from policygrad.tunings import Tuning
+
+_FEWEST_TOKENS, _MOST_TOKENS = 512, 8192
 
 
-def load_tokenizer(tuning: Tuning) -> Any:
+def load_tokenizer(tuning: Finetuning) -> Any:
     if not isinstance(tuning.model, str | Path):
         raise UsageError("A model that is already loaded needs its tokenizer: pass tokenizer=.")
     with _loading(tuning) as name:
         return AutoTokenizer.from_pretrained(name, trust_remote_code=tuning.trust_remote_code)
 
 
-def load_policy(tuning: Tuning, tokenizer: Any) -> LanguagePolicy:
+def load_policy(tuning: Finetuning, tokenizer: Any) -> LanguagePolicy:
     model, device = tuning.model, find_device(tuning)
     if isinstance(model, str | Path):
         model = _load_model(tuning)
@@ -43,7 +45,7 @@ def load_policy(tuning: Tuning, tokenizer: Any) -> LanguagePolicy:
         fastest_context(model),
         ends,
         tuning.temperature,
-        tuning.micro_batch_tokens,
+        tuning.micro_batch_tokens or _micro_batch_tokens(model),
         tuning.precision == "bfloat16",
     )
 
@@ -52,7 +54,9 @@ def frozen_copy(model: Any) -> Any:
     return copy.deepcopy(model).requires_grad_(False)
 
 
-def encode(prompts: list[Prompt], tokenizer: Any, model: Any, tuning: Tuning) -> list[list[int]]:
+def encode(
+    prompts: list[Prompt], tokenizer: Any, model: Any, tuning: Finetuning
+) -> list[list[int]]:
     has_template = bool(tokenizer.chat_template)
     chat = has_template if tuning.chat is None else tuning.chat
     if chat and not has_template:
@@ -98,7 +102,7 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def _load_model(tuning: Tuning) -> Any:
+def _load_model(tuning: Finetuning) -> Any:
     frozen_in_16_bits = tuning.lora and tuning.precision == "bfloat16"
     options = {
         "dtype": torch.bfloat16 if frozen_in_16_bits else torch.float32,
@@ -115,6 +119,17 @@ def _load_model(tuning: Tuning) -> Any:
         return peft.PeftModel.from_pretrained(model, name).merge_and_unload().requires_grad_()
 
 
+def _micro_batch_tokens(model: Any) -> int:
+    """On a GPU, small passes spend their time on launches. So they take up to half of its room."""
+    if model.device.type != "cuda":
+        return _FEWEST_TOKENS
+    config = model.config.get_text_config()
+    # Weights come with a gradient, two moments and a reference.
+    room = torch.cuda.get_device_properties(model.device).total_memory - 20 * model.num_parameters()
+    numbers = 4 * config.vocab_size + 40 * config.hidden_size * config.num_hidden_layers
+    return int(min(max(room // (2 * 4 * numbers), _FEWEST_TOKENS), _MOST_TOKENS))
+
+
 def _fuse_activations(model: Any) -> None:
     """The GPT-2 family spells this function out in eight steps, and keeps the result of each."""
     for module in list(model.modules()):
@@ -123,7 +138,7 @@ def _fuse_activations(model: Any) -> None:
                 setattr(module, name, torch.nn.GELU(approximate="tanh"))
 
 
-def _with_adapters(model: Any, tuning: Tuning) -> Any:
+def _with_adapters(model: Any, tuning: Finetuning) -> Any:
     peft, rank = optional("peft", "text"), tuning.lora_rank
     if hasattr(model, "peft_config"):
         raise UsageError("lora does not apply: the model has adapters already. Leave it out.")
@@ -139,7 +154,7 @@ def _with_adapters(model: Any, tuning: Tuning) -> Any:
         return peft.get_peft_model(model, config)
 
 
-def find_device(tuning: Tuning) -> torch.device:
+def find_device(tuning: Finetuning) -> torch.device:
     if tuning.device is None:
         if not isinstance(tuning.model, str | Path):
             return torch.device(tuning.model.device)
@@ -151,7 +166,7 @@ def find_device(tuning: Tuning) -> torch.device:
 
 
 @contextmanager
-def _loading(tuning: Tuning) -> Iterator[str]:
+def _loading(tuning: Finetuning) -> Iterator[str]:
     # An adapter records this name, and must find its base from any working folder.
     folder = Path(tuning.model).expanduser()
     try:

@@ -13,6 +13,7 @@ import numpy as np
 
 from policygrad.errors import UsageError
 from policygrad.files import replacing_files, write_whole
+from policygrad.finetunings import FREE_SETTINGS, Finetuning, plan_finetuning, recorded
 from policygrad.progress import Progress
 from policygrad.runs import folder
 from policygrad.runs.checkpoints import write_checkpoint
@@ -24,7 +25,6 @@ from policygrad.text.learner import Learner
 from policygrad.text.loading import find_device, quietly
 from policygrad.text.prompts import fingerprint, read_prompts
 from policygrad.text.rollouts import Playground, Rollout
-from policygrad.tunings import FREE_SETTINGS, Tuning, plan_tuning, recorded
 
 _LIBRARIES = ("policygrad", "torch", "transformers", "numpy")
 _FIGURES = ("reward", "reward_std", "kl", "entropy", "completion_length", "finished", "unscored")
@@ -67,16 +67,16 @@ def finetune(
 
     `callback` gets each update's metrics, and stops the run by returning False.
     """
-    return Tuner(plan_tuning(model, settings), tokenizer, callback, progress).run()
+    return Finetuner(plan_finetuning(model, settings), tokenizer, callback, progress).run()
 
 
-class Tuner:
+class Finetuner:
     playground: Playground
     learner: Learner
 
     def __init__(
         self,
-        tuning: Tuning,
+        tuning: Finetuning,
         tokenizer: Any = None,
         callback: Callback | None = None,
         progress: Callable[[Progress], object] | None = None,

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from policygrad.crew import ALONE, Crew
 from policygrad.errors import UsageError
 from policygrad.estimators import Batch, Estimator, score_function
+from policygrad.finetunings import Finetuning
 from policygrad.text.launch import add_gradients
 from policygrad.text.loading import encode, frozen_copy, load_policy, load_tokenizer
 from policygrad.text.policy import Completions
 from policygrad.text.prompts import Prompt
 from policygrad.text.rewards import Reward
-from policygrad.tunings import Tuning
 
 
 class Rollout(NamedTuple):
@@ -58,7 +58,11 @@ class Playground:
     """A model with its prompts and reward."""
 
     def __init__(
-        self, tuning: Tuning, prompts: Sequence[Prompt], tokenizer: Any = None, crew: Crew = ALONE
+        self,
+        tuning: Finetuning,
+        prompts: Sequence[Prompt],
+        tokenizer: Any = None,
+        crew: Crew = ALONE,
     ) -> None:
         self.tuning, self.prompts, self.crew = tuning, list(prompts), crew
         self.reward = Reward(tuning.reward, prompts)

@@ -102,7 +102,7 @@ class Trainer:
         while not self.standing.reaches(job.target_return, history.steps):
             if history.steps >= job.total_steps:
                 return "total_steps"
-            started = time.perf_counter()
+            started, before = time.perf_counter(), history.steps
             until = min(history.steps + stride, job.total_steps, self._next_evaluation())
             learner, rows = self.collector.advance(self.learner, int(until))
             if not learner.finite:
@@ -113,8 +113,9 @@ class Trainer:
             self.learner = learner
             history.add(rows)
             self._keep()
-            self.seconds += time.perf_counter() - started
-            speed = self._report().steps_per_second
+            self.seconds += (seconds := time.perf_counter() - started)
+            speed = (history.steps - before) / (self.seat.convoy.seconds if self.seat else seconds)
+            self._report()
             scores = self._evaluate_if_due()
             stops: float = self.callback is not None and says_stop(
                 self.callback(history.latest | scores)
@@ -188,12 +189,11 @@ class Trainer:
             state = State(self.learner, self.collector.snapshot(), self.standing)
             self.writer.reached(partial(state.save, self.job.out))
 
-    def _report(self) -> Progress:
+    def _report(self) -> None:
         steps, recent = self.history.steps, self.history.recent_return()
-        progress = Progress(steps, self.job.total_steps, self.seconds, recent, self.resumed_from)
         if self.progress:
-            self.progress(progress)
-        return progress
+            total = self.job.total_steps
+            self.progress(Progress(steps, total, self.seconds, recent, self.resumed_from))
 
     def _count_restarts(self, count: int) -> None:
         if count and not self.restarted:

@@ -19,13 +19,13 @@ from policygrad.envs.task import Task
 from policygrad.errors import UsageError
 from policygrad.hosting.sources import cores
 from policygrad.jobs import Job
-from policygrad.policies.encoders import group
 from policygrad.spread import PAIR, SHARDS
 
 Tree = TypeVar("Tree")
 
-# In rows times weights: of a minibatch, and of all of an update's epochs.
-_WORTH_A_GPU, _WORTH_A_PAIR = 2**23, 2**22
+# Work is counted in rows times weights.
+_WORTH_A_GPU = 2**22, 2**37  # a minibatch's must repay the launches, and the run's the compiling
+_WORTH_A_PAIR = 2**22  # an update's
 _TYPICAL_EPISODE = 200
 _MOST_SEEDS_AT_ONCE = 256
 
@@ -60,15 +60,15 @@ class Placement:
 def place(job: Job, algorithm: Algorithm, task: Task, crew: Crew) -> Placement:
     count, weights = job.devices or 1, _weights(algorithm, task)
     steps = _TYPICAL_EPISODE * (algorithm.episodes or 0) or algorithm.n_envs * algorithm.n_steps
-    images = bool(group(task.spaces.observations, algorithm).images)
     several, at_once = count * crew.size > 1, 1
     if job.seeds and task.compiled and not (several or algorithm.own_network):
-        rows = algorithm.episodes * task.longest_episode(1) if algorithm.episodes else steps
-        room = most_steps(task.spaces.observations.nbytes) // rows
+        held = algorithm.episodes * task.longest_episode(1) if algorithm.episodes else steps
+        room = most_steps(task.spaces.observations.nbytes) // held
         at_once = max(min(job.seeds, _MOST_SEEDS_AT_ONCE, room), 1)
 
-    work = at_once * min(algorithm.batch_size or steps, steps) * weights
-    worth_it = count > 1 or images or work >= _WORTH_A_GPU
+    rows = min(algorithm.batch_size or steps, steps), algorithm.n_epochs * job.total_steps
+    work = at_once * weights * np.array(rows, float)
+    worth_it = count > 1 or all(work >= _WORTH_A_GPU)
     platform = job.device or (jax.default_backend() if worth_it else "cpu")
     home = _local_devices(platform, 1)[0]
 

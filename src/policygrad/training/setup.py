@@ -26,10 +26,10 @@ class Setup(NamedTuple):
     placement: Placement
 
 
-def set_up(job: Job, algorithm: Algorithm, crew: Crew) -> Setup:
+def set_up(job: Job, algorithm: Algorithm, crew: Crew, task: Task | None = None) -> Setup:
     if job.resume and not job.out:
         raise UsageError("resume needs out, the folder of the run.")
-    task = find_task(job.env, job.env_kwargs, job.max_episode_steps)
+    task = task or find_task(job.env, job.env_kwargs, job.max_episode_steps)
     task, origin = task.staffed(job.workers, job.worker_timeout, job.total_steps), None
     if job.start_from:
         # Once it has a checkpoint, a run no longer needs the one that it started from.

@@ -85,7 +85,7 @@ def _anything(metavar: str) -> Kind:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class Finetuning:
     model: Any = None
     prompts: Any = setting(_anything("FILE"), "A .txt, .jsonl or .csv file.")
     reward: Any = setting(_anything("FILE.py:FUNCTION"), "Scores completions, as in TRL.")
@@ -116,8 +116,9 @@ class Tuning:
         dataclasses.replace(TEXT, metavar="NAME"), "cpu, cuda:0, ...; by default a GPU, if any."
     )
     precision: str = setting(choice("float32", "bfloat16"), "Of matrix products.", "float32")
-    micro_batch_tokens: int = setting(
-        whole(1, 2**24), "Tokens differentiated at once. It bounds memory, and nothing else.", 512
+    micro_batch_tokens: int | None = setting(
+        whole(1, 2**24),
+        "Tokens differentiated at once, to bound memory: 512, or more on a large GPU.",
     )
     trust_remote_code: bool = setting(SWITCH, "Run code that comes with the model.", False)
     checkpoint_seconds: float = borrowed(Job, "checkpoint_seconds", 300.0)
@@ -150,11 +151,11 @@ SAMPLING_SETTINGS = (
 """Those that `measure` takes too."""
 
 
-def plan_tuning(model: Any, settings: Mapping[str, Any]) -> Tuning:
-    refuse_unknown(settings, declared(Tuning), "finetune")
-    given = checked(Tuning, settings) | ({} if model is None else {"model": model})
+def plan_finetuning(model: Any, settings: Mapping[str, Any]) -> Finetuning:
+    refuse_unknown(settings, declared(Finetuning), "finetune")
+    given = checked(Finetuning, settings) | ({} if model is None else {"model": model})
     if "config" in given:
-        known = {"model": TEXT, **kinds(Tuning)}
+        known = {"model": TEXT, **kinds(Finetuning)}
         code = ("reward", "estimator", "trust_remote_code")
         given = read_settings(given["config"], known, given, code) | given
     for name, example in [
@@ -172,7 +173,7 @@ def plan_tuning(model: Any, settings: Mapping[str, Any]) -> Tuning:
         raise UsageError("eval_every needs eval_prompts.")
     if launched_as():  # process 0 keeps the folder
         given |= {"out": None, "resume": False}
-    tuning = Tuning(**given)
+    tuning = Finetuning(**given)
     estimator = find_sequence_estimator(tuning.estimator)
     if tuning.group_size < estimator.baseline.min_episodes:
         raise UsageError(
@@ -189,7 +190,7 @@ def find_sequence_estimator(wanted: Any) -> Estimator:
     return estimator
 
 
-def recorded(tuning: Tuning) -> dict[str, Any]:
+def recorded(tuning: Finetuning) -> dict[str, Any]:
     """Every setting in JSON's types."""
     settings = {name: value for name, value in vars(tuning).items() if name not in UNRECORDED}
     name = tuning.estimator.name

@@ -1,0 +1,179 @@
+"""`tune`: try settings, check the winner on fresh seeds, and write it down."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, variance
+from typing import TYPE_CHECKING, Any
+
+from policygrad.config import as_toml
+from policygrad.crew import ALONE
+from policygrad.errors import DivergedError, UsageError, optional, writing
+from policygrad.files import write_whole
+from policygrad.jobs import recorded
+from policygrad.pages.numbers import score
+from policygrad.progress import Progress
+from policygrad.runs.folder import logger
+from policygrad.runs.interrupts import Interrupts
+from policygrad.searches import Search, plan_search
+from policygrad.training.loop import Trainer
+from policygrad.training.setup import set_up
+
+if TYPE_CHECKING:
+    import optuna
+
+_EARLY = (0.3, 0.5)  # the stretch of a trial's first run by which it may be pruned
+_NOT_THE_TASK = ("workers", "worker_timeout")
+
+
+@dataclass(frozen=True)
+class Tuned:
+    settings: dict[str, Any]
+    """Keywords for `train`: the winner's, or only the given ones if it did no better."""
+    trials: int
+    search_return: float
+    """The winner's mean on the seeds that chose it, which flatter it."""
+    returns: list[float]
+    default_returns: list[float]
+    """On the same fresh seeds."""
+    path: Path | None
+
+    @property
+    def gain(self) -> float:
+        return fmean(self.returns) - fmean(self.default_returns)
+
+    @property
+    def gain_error(self) -> float:
+        """The standard error."""
+        pairs = zip(self.returns, self.default_returns, strict=True)
+        return math.sqrt(variance([ours - theirs for ours, theirs in pairs]) / len(self.returns))
+
+
+def tune(env: Any = None, algorithm: str | None = None, **settings: Any) -> Tuned:
+    """Search for the settings under which `train` scores best in `total_steps`.
+
+    `settings` are those of `policygrad tune --help`. Any of the algorithm's that is given stays
+    fixed. Nothing is written without `storage` or `out`.
+    """
+    return Searcher(plan_search(env, algorithm, settings)).run()
+
+
+class _PrunedError(Exception):
+    pass
+
+
+class Searcher:
+    study: "optuna.Study"
+
+    def __init__(self, search: Search) -> None:
+        optional("optuna", "tune")
+        self.search = search
+        self.job, algorithm = search.plan({})
+        # One task for all trials, since a new one could mean new programs.
+        self.task = set_up(self.job, algorithm, ALONE).task
+        self.subject = recorded(self.job, algorithm) | dict.fromkeys(_NOT_THE_TASK)
+
+    def run(self) -> Tuned:
+        from policygrad.searching.study import finished, next_trial, opened
+
+        search = self.search
+        ranges = search.ranges(continuous=bool(self.task.spaces.actions.continuous))
+        subject = self.subject | {"seeds": search.seeds, "searched": list(ranges)}
+        with Interrupts(), opened(search.storage, subject) as self.study:
+            self._require_free_file()
+            if done := finished(self.study):
+                logger.info(f"Continuing after {done} trials.")
+            while finished(self.study) < search.trials:
+                outcome = self._try(*next_trial(self.study, ranges, self.job.seed))
+                logger.info(f"Trial {finished(self.study)} of {search.trials}: {outcome}")
+            defaults, best = None, self._best()
+            while True:  # another process may find a better one meanwhile
+                returns = self._on_fresh_seeds(f"trial {best.number}", best.user_attrs["settings"])
+                defaults = defaults or self._on_fresh_seeds("the defaults", {})
+                if best.number == (best := self._best()).number:
+                    break
+            found = best.user_attrs["settings"] if fmean(returns) > fmean(defaults) else {}
+            self._write(found)
+            settings = {"algorithm": search.algo, **search.fixed, **found}
+            return Tuned(settings, finished(self.study), best.value, returns, defaults, search.out)
+
+    def _try(self, trial: "optuna.Trial", settings: Mapping[str, Any]) -> str:
+        from optuna.trial import TrialState
+
+        def judge(stage: int, value: float) -> None:
+            trial.report(value, stage)
+            if trial.should_prune():
+                raise _PrunedError(f"after {stage} of its seeds" if stage else "halfway")
+
+        try:
+            self.search.plan(settings)
+        except UsageError as error:  # such as a minibatch beyond a given batch
+            self.study.tell(trial, state=TrialState.PRUNED)
+            return f"skipped. {error}"
+        try:
+            returns: list[float] = []
+            for seed in range(self.search.seeds):
+                early = None if seed else lambda value: judge(0, value)
+                returns.append(self._score(settings, seed, early))
+                if len(returns) < self.search.seeds:
+                    judge(len(returns), fmean(returns))
+        except (_PrunedError, DivergedError) as reason:
+            self.study.tell(trial, state=TrialState.PRUNED)
+            return "diverged" if isinstance(reason, DivergedError) else f"pruned {reason}"
+        self.study.tell(trial, fmean(returns))
+        return f"return {score(fmean(returns))}, and the best is {score(self.study.best_value)}"
+
+    def _score(
+        self, settings: Mapping[str, Any], seed: int, early: Callable[[float], None] | None = None
+    ) -> float:
+        job, algorithm = self.search.plan({**settings, "seed": (self.job.seed + seed) % 2**32})
+        first, last = (share * job.total_steps for share in _EARLY)
+
+        def watch(progress: Progress) -> None:
+            nonlocal early
+            if early and progress.steps >= last:
+                log, judge, early = trainer.history.log.columns(), early, None
+                rows = (first < log["steps"]) & (log["steps"] <= last) & (log["episodes"] > 0)
+                if count := log["episodes"][rows].sum():
+                    judge(float(log["episodes"][rows] @ log["episode_return"][rows] / count))
+
+        trainer = Trainer(job, set_up(job, algorithm, ALONE, self.task), progress=watch)
+        return trainer.train().result().return_mean
+
+    def _best(self) -> Any:
+        try:
+            return self.study.best_trial
+        except ValueError:
+            raise UsageError(
+                "No trial ran to its end. Raise trials, or give fewer settings."
+            ) from None
+
+    def _on_fresh_seeds(self, name: str, settings: Mapping[str, Any]) -> list[float]:
+        """Kept in the study, so that no process repeats what another has finished."""
+        first, count = self.search.seeds, self.search.fresh_seeds
+        if (key := f"{name} on {count} fresh seeds") not in self.study.user_attrs:
+            logger.info(f"Training {'the winner' if settings else name} on {count} fresh seeds.")
+            returns = [self._score(settings, seed) for seed in range(first, first + count)]
+            self.study.set_user_attr(key, returns)
+        return list(self.study.user_attrs[key])
+
+    def _require_free_file(self) -> None:
+        if out := self.search.out:
+            with writing(out):
+                out.parent.mkdir(parents=True, exist_ok=True)
+                text = out.read_text("utf-8", "replace") if out.exists() else None
+            if text is not None and text not in self.study.user_attrs.values():
+                raise UsageError(
+                    f"{out} holds other settings than this search wrote, and is never "
+                    "overwritten. Name a new file with --out."
+                )
+
+    def _write(self, found: Mapping[str, Any]) -> None:
+        if out := self.search.out:
+            names = {"env", "algo", "total_steps", *self.search.fixed, *found} - {"seed"}
+            settings = recorded(*self.search.plan(found))
+            text = as_toml({name: value for name, value in settings.items() if name in names})
+            self._require_free_file()
+            self.study.set_user_attr(f"file for {dict(found)}", text)
+            write_whole(out, text)
