@@ -46,12 +46,13 @@ def compare(workloads, rounds, python_for=python_for):
                 job = [python_for(name), HERE / "workloads.py", name, workload, str(seed)]
                 runs.append(json.loads(subprocess.check_output(job).splitlines()[-1]))
         for name, runs in results.items():
-            rates, returns = zip(*runs, strict=True)
-            ours = [rate for rate, _ in results["policygrad"]]
+            rates, *ends = zip(*runs, strict=True)
+            ours = [rate for rate, *_ in results["policygrad"]]
             ratios = [mine / theirs for mine, theirs in zip(ours, rates, strict=True)]
             lead = f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
             cells = [workload, name, f"{median(rates):,.0f}", lead * (name != "policygrad")]
-            print("|", " | ".join(cells), f"| {median(returns):.0f} |", flush=True)
+            learned = " → ".join(f"{median(end):.0f}" for end in ends if None not in end)
+            print("|", " | ".join([*cells, learned]), "|", flush=True)
 
 
 def main():

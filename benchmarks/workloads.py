@@ -3,9 +3,14 @@
 All get the same networks, batches, epochs, optimiser settings and entropy bonus.
 """
 
+import collections
+import itertools
 import json
+import os
 import sys
 import time
+import timeit
+from statistics import mean, median
 from typing import NamedTuple
 
 
@@ -20,21 +25,22 @@ class Workload(NamedTuple):
     """For each trainer that runs it."""
     seeds: int = 1
     device: str = "cpu"
+    activation: str = "tanh"
 
 
 WORKLOADS = {
-    "small": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**20, "sb3": 2**16}),
-    "wide": Workload("CartPole-v1", 64, 128, 2048, 4, {"rejax": 2**20, "sb3": 2**18}),
+    "small": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**20, "sb3": 2**15}),
+    "wide": Workload("CartPole-v1", 64, 128, 2048, 4, {"rejax": 2**21, "sb3": 2**17}),
+    "record": Workload("Pendulum-v1", 4, 1024, 256, 2, {"matrix": 2**21}, activation="relu"),
     "16 seeds": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**17}, seeds=16),
     "4,096 copies": Workload("CartPole-v1", 4096, 128, 2**15, 4, {"rejax": 2**25}, device="gpu"),
     "256 seeds": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**18}, 256, device="gpu"),
     "a2c": Workload("CartPole-v1", 16, 16, None, 1, {"sb3": 2**17}),
-    "one-robot": Workload("HalfCheetah-v5", 1, 2048, 64, 10, {"sb3": 2**14, "sbx": 2**14}),
-    "many-robots": Workload("HalfCheetah-v5", 16, 128, 256, 10, {"sb3": 2**15, "sbx": 2**15}),
-    "lander": Workload("LunarLander-v3", 16, 1024, 64, 4, {"sb3": 2**15, "sbx": 2**15}),
+    "one-robot": Workload("HalfCheetah-v5", 1, 2048, 64, 10, {"sb3": 2**16, "sbx": 2**16}),
+    "many-robots": Workload("HalfCheetah-v5", 16, 128, 256, 10, {"sb3": 2**17, "sbx": 2**17}),
+    "lander": Workload("LunarLander-v3", 16, 1024, 64, 4, {"sb3": 2**17, "sbx": 2**17}),
 }
 SHARED = {"learning_rate": 1e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.01}
-EPISODES = 5
 
 
 def shape(work):
@@ -46,20 +52,42 @@ def policygrad(work, seed):
     """The public `train`, with its log, checks and both normalisers on."""
     import policygrad as pg
 
-    steps = work.steps.get("rejax") or 4 * max(work.steps.values())
+    steps = max(work.steps.values())
     run = pg.train(
         work.env,
         "ppo" if work.batch_size else "a2c",
         n_envs=work.n_envs,
         **shape(work),
+        critic_learning_rate=SHARED["learning_rate"],
         lr_schedule="constant",
         total_steps=steps,
         seed=seed * work.seeds,
         seeds=work.seeds if work.seeds > 1 else None,
-        eval_episodes=EPISODES,
+        activation=work.activation,
+        eval_episodes=1,
         device=work.device,
     )
-    return run.steps_per_second, run.return_mean
+    logs = [each.metrics for each in getattr(run, "runs", [run])]
+    ends = [first_and_last([x for x in log["episode_return"].tolist() if x == x]) for log in logs]
+    return run.steps_per_second, *map(mean, zip(*ends, strict=True))
+
+
+def first_and_last(returns):
+    """Of the training episodes, over a tenth of the updates each."""
+    tenth = -(-len(returns) // 10)
+    return mean(returns[:tenth]), mean(returns[-tenth:])
+
+
+def matrix(work, seed):
+    """The steps a second that one core would take, if they cost only their matrix products."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    import numpy as np
+
+    size, weights = 1024, 3 * 64 + 64 * 64 + 64
+    square = np.random.default_rng(seed).standard_normal((size, size), np.float32)
+    rate = 2 * size**3 / median(timeit.repeat(lambda: square @ square, number=1, repeat=50))
+    # Each of two networks makes one pass to collect, and three in each epoch.
+    return rate / (2 * 2 * weights * (1 + 3 * work.n_epochs)), None, None
 
 
 def rejax(work, seed):
@@ -90,7 +118,7 @@ def rejax(work, seed):
     state, _ = jax.block_until_ready(train(key))
     seconds = time.perf_counter() - started
     _, returns = over_seeds(lambda *each: ppo.eval_callback(ppo, *each))(state, key)
-    return work.seeds * steps / seconds, float(returns.mean())
+    return work.seeds * steps / seconds, None, float(returns.mean())
 
 
 def sb3(work, seed):
@@ -115,14 +143,19 @@ def sbx(work, seed):
 def stable_baselines(algorithm, work, steps, seed, **settings):
     """The first update is not timed, since SBX compiles in it."""
     from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.evaluation import evaluate_policy
 
     env = make_vec_env(work.env, work.n_envs, seed)
     model = algorithm("MlpPolicy", env, seed=seed, **shape(work), **settings).learn(1)
     before, started = model.num_timesteps, time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
+    model.learn(steps - before, reset_num_timesteps=False)
     rate = (model.num_timesteps - before) / (time.perf_counter() - started)
-    return rate, evaluate_policy(model, make_vec_env(work.env), EPISODES)[0]
+    # Each copy's episodes, by the update in which they ended.
+    updates = collections.defaultdict(list)
+    for copy in env.envs:
+        ends = itertools.accumulate(copy.get_episode_lengths())
+        for end, total in zip(ends, copy.get_episode_rewards(), strict=True):
+            updates[(end - 1) // work.n_steps].append(total)
+    return rate, *first_and_last([mean(updates[number]) for number in sorted(updates)])
 
 
 if __name__ == "__main__":

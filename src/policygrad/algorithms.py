@@ -140,6 +140,7 @@ PRESETS = {
         gamma=0.995,
         objective="clipped",
         normalize_advantage=True,
+        critic_learning_rate=3e-3,
         n_epochs=8,
         batch_size=256,
     ),

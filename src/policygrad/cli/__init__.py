@@ -1,5 +1,7 @@
 """The command line. JAX or PyTorch is imported only once a command has checked its settings."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -25,6 +27,9 @@ def policygrad() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # the process is ours, and collecting JAX's objects is a tenth of a run
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         policygrad.main(arguments, prog_name="policygrad", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
