@@ -89,8 +89,8 @@ class Workshop(gym.Env):
 class Frames(gym.Env):
     """Atari's shapes, with no game behind them."""
 
-    observation_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
-    action_space = gym.spaces.Discrete(6)
+    observation_space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = spaces.Discrete(6)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -100,3 +100,21 @@ class Frames(gym.Env):
     def step(self, action):
         self.steps += 1
         return self.frames, float(action == 0), False, self.steps == 500, {}
+
+
+class Wide(gym.Env):
+    """Observations of any size, which cost next to nothing."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, size=100):
+        self.observation_space = spaces.Box(0, 1, (size,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen, self.steps = self.np_random.random(self.observation_space.shape, np.float32), 0
+        return self.seen, {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.seen, float(action == (self.seen[0] > 0.5)), self.steps == 100, False, {}

@@ -10,6 +10,8 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxlib import xla_client
 
+from policygrad.machine import cores
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KEPT = 8
@@ -19,6 +21,11 @@ _OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,  # higher levels compile for longer, and run no faster
     "xla_cpu_collective_call_warn_stuck_seconds": 10**6,  # one device may wait long for another
     "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies of a loop's state
+}
+_NO_SPARE_CORE = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 
 
@@ -33,9 +40,10 @@ def program(function: Function) -> Function:
     def compiled_for(structure: object, mesh: Mesh | None) -> Any:
         # JAX frees a program with the function that it was made from, so each gets its own.
         own: Callable[..., Any] = partial(function)
+        options = _OPTIONS | (_NO_SPARE_CORE if (mesh.size if mesh else 1) >= cores() else {})
         if mesh is not None:
             own = jax.shard_map(own, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)
-        return jax.jit(own, compiler_options=_OPTIONS)
+        return jax.jit(own, compiler_options=options)
 
     def run(*inputs: Any) -> Any:
         leaves, structure = jax.tree.flatten(inputs)

@@ -14,7 +14,7 @@ Tree = TypeVar("Tree")
 Other = TypeVar("Other")
 
 SHARDS, PAIR = "shards", "pair"
-"""Names for a mesh's axis. A pair only takes turns, so it gives one device's very numbers."""
+"""Names for a mesh's axis. A pair shares out only the policy and the critic."""
 
 
 def shards() -> int:
@@ -54,12 +54,19 @@ def side_by_side(
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.size < 2:
         return first(), second()
-    (axis,), blank = mesh.axis_names, jax.tree.map(jnp.zeros_like, like)
-    tasks = [lambda: (first(), blank[1]), lambda: (blank[0], second()), lambda: blank]
-    mine = jax.lax.switch(jax.lax.axis_index(axis), tasks[: mesh.size])
-    # As bits, whole numbers and floats go in one message, and adding zeros changes neither.
-    bits, unflatten = ravel_pytree(jax.tree.map(lambda array: array.view(jnp.uint32), mine))
+    (axis,), (ours, theirs) = mesh.axis_names, (_bits(part)[0].size for part in like)
+    tasks = [
+        lambda: jnp.pad(_bits(first())[0], (0, theirs)),
+        lambda: jnp.pad(_bits(second())[0], (ours, 0)),
+        lambda: jnp.zeros(ours + theirs, jnp.uint32),
+    ]
+    bits = jax.lax.psum(jax.lax.switch(jax.lax.axis_index(axis), tasks[: mesh.size]), axis)
     both: tuple[Tree, Other] = jax.tree.map(
-        lambda array, model: array.view(model.dtype), unflatten(jax.lax.psum(bits, axis)), like
+        lambda array, model: array.view(model.dtype), _bits(like)[1](bits), like
     )
     return both
+
+
+def _bits(tree: Any) -> Any:
+    """As bits, whole numbers and floats go in one message, and adding zeros changes neither."""
+    return ravel_pytree(jax.tree.map(lambda array: array.view(jnp.uint32), tree))

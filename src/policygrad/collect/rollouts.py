@@ -16,9 +16,10 @@ from policygrad.envs.protocol import view_of
 from policygrad.errors import UsageError
 from policygrad.policies.distributions import draw_noise
 from policygrad.policies.policy import Policy
-from policygrad.programs import unrolling
+from policygrad.programs import on_cpu
 
 _LARGEST_CONSTANT = 2**14
+_FEW_COPIES = 8
 
 
 class Copies(NamedTuple):
@@ -73,8 +74,10 @@ class Rollouts(eqx.Module):
             after = jax.tree.map(partial(_select, ended), fresh, going_on)
             return after, (copies, distribution, action, reward, terminated, state, memory)
 
+        # With few copies, the loop itself is much of a step.
+        unroll = 1 + (self.n_envs < _FEW_COPIES) if on_cpu() else 4
         draws = spread.own((noise, fresh_states, step_keys), axis=1)
-        copies, steps = jax.lax.scan(one_step, spread.own(copies, 0), draws, unroll=unrolling(4))
+        copies, steps = jax.lax.scan(one_step, spread.own(copies, 0), draws, unroll=unroll)
         before, distribution, action, reward, terminated, state, memory = spread.joined(steps, 1)
         observation, mask = jax.vmap(view)(before.state)
         next_observation, next_mask = jax.vmap(view)(state)

@@ -21,6 +21,7 @@ from policygrad.hosting.board import Board, Pool
 from policygrad.hosting.checked import Env, LocalPool
 from policygrad.hosting.vector import VectorPool, seeded_reset
 from policygrad.hosting.workers import WorkerPool, packed
+from policygrad.machine import cores
 from policygrad.spaces import MASK_KEY, Spaces, describe_spaces
 
 _WORTH_A_WORKER = 150e-6  # seconds of stepping in each call; a message there and back takes 40 µs
@@ -120,10 +121,6 @@ class Vector:
     def open(self, spaces: Spaces, copies: int, staffing: Staffing) -> Pool:
         _refuse_workers(staffing)
         return VectorPool(self.envs, spaces)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def from_instance(env: Env, limit: int | None) -> Source:

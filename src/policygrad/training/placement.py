@@ -17,8 +17,8 @@ from policygrad.algorithms import Algorithm, most_steps
 from policygrad.crew import Crew
 from policygrad.envs.task import Task
 from policygrad.errors import UsageError
-from policygrad.hosting.sources import cores
 from policygrad.jobs import Job
+from policygrad.machine import cores
 from policygrad.spread import PAIR, SHARDS
 
 Tree = TypeVar("Tree")

@@ -16,8 +16,8 @@ import numpy as np
 
 from policygrad.collect.convoy import Convoy, Seat
 from policygrad.errors import UsageError
-from policygrad.hosting.sources import cores
 from policygrad.jobs import Job
+from policygrad.machine import cores
 from policygrad.progress import Progress
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.writer import Callback
