@@ -114,34 +114,38 @@ class HostCollector:
         self._longest, self._seedings = arrays["counts"].tolist()
         stretch = Stretch(*(arrays[name] for name in Stretch._fields))
         self._trail = Trail(arrays["seeds"], arrays["ages"], (stretch,), len(stretch.valid))
+        faithful = ~failed[own]
         if self._task.repeatable:
             view = [arrays[f"view.{place}"][own] for place in range(len(self._places.view))]
             faithful = self._trail.part(own).replay(self._pool, self._task.spaces, view)
-            failed = ~self._joined(faithful, 0)
+        failed = ~self._share(faithful[None])[0]
         if failed.any():
             failed |= not self._pool.can_wait
             self._restart(failed)
-        self._places = self._joined(players.places(), 0)
-        return failed
+        return np.asarray(failed)
 
     def close(self) -> None:
         self._pool.close()
 
-    def _joined(self, tree: Tree, axis: int) -> Tree:
-        """Every process's, with their copies side by side on that axis."""
-        if self._crew.size == 1:
-            return tree
-        structure, arrays = jax.tree.structure(tree), trees.named(tree)
-        parts = self._crew.gathered(arrays)
-        whole = [np.concatenate([part[name] for part in parts], axis) for name in arrays]
-        joined: Tree = jax.tree.unflatten(structure, whole)
-        return joined
+    def _share(self, table: Tree) -> Tree:
+        """Every process's columns, which are copies. Also learns where all the copies stand."""
+        tree: dict[str, Any] = {"table": table, "places": self._players.places()}
+        if self._crew.size > 1:
+            arrays = trees.named(tree)
+            parts = self._crew.gathered(arrays)
+            whole = (
+                np.concatenate([part[name] for part in parts], int(name.startswith("table")))
+                for name in arrays
+            )
+            tree = jax.tree.unflatten(jax.tree.structure(tree), whole)
+        self._places, table = tree["places"], tree["table"]
+        return table
 
     def _restart(self, copies: np.ndarray) -> None:
         seeds = self._new_seeds()
         self._players.restart(copies[self._own], seeds[self._own])
         self._trail = self._trail.seeded(copies, seeds)
-        self._places = self._joined(self._players.places(), 0)
+        self._share(None)
 
     def _new_seeds(self) -> np.ndarray:
         self._seedings += 1
@@ -154,8 +158,7 @@ class HostCollector:
         noise = np.asarray(_noise(policy.spaces.actions, key, number, (rows, self._copies)))
         due, own = self._trail.due(), self._own
         offered = np.where(due, self._new_seeds() if due.any() else 0, NO_SEED)
-        record = self._joined(self._players.play(policy, choose, noise[:, own], offered[own]), 1)
-        self._places = self._joined(self._players.places(), 0)
+        record = self._share(self._players.play(policy, choose, noise[:, own], offered[own]))
         self._follow(record, offered)
         return record
 

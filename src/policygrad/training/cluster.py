@@ -10,16 +10,14 @@ from functools import cache, partial
 from typing import Any
 
 import jax
-import numpy as np
 from jax._src import distributed, xla_bridge
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
 from jaxlib import _jax
 
 from policygrad.crew import ALONE, Crew
 from policygrad.errors import UsageError, WorkerError
 from policygrad.jobs import Job
 from policygrad.runs.folder import logger
+from policygrad.training.exchange import Exchange
 
 _SECONDS_TO_JOIN, _SECONDS_SILENT = 300, 20
 
@@ -62,7 +60,7 @@ def _join(coordinator: str, processes: int, rank: int, devices: int) -> Crew:
     gloo = _jax.make_gloo_tcp_collectives(client, hostname=here)
     xla_bridge.register_backend_factory("cpu", partial(xla_bridge.make_cpu_client, gloo))
     firsts = [jax.local_devices(process, "cpu")[0] for process in range(processes)]
-    return Crew(rank, processes, partial(_exchange, Mesh(np.array(firsts), ("processes",))))
+    return Crew(rank, processes, Exchange(firsts))
 
 
 def _address_towards(coordinator: str, *, binds: bool) -> str:
@@ -80,28 +78,6 @@ def _address_towards(coordinator: str, *, binds: bool) -> str:
             f"Cannot use the coordinator {coordinator}: {error.strerror}. It must be an address "
             "of process 0's machine, with a free port."
         ) from None
-
-
-def _exchange(mesh: Mesh, message: bytes) -> list[bytes]:
-    lengths = _rows(mesh, np.array([len(message)], np.uint32))[:, 0].tolist()
-    # Each new size is a program to compile, so there are few.
-    padded = np.zeros(1 << max(max(lengths) - 1, 255).bit_length(), np.uint8)
-    padded[: len(message)] = np.frombuffer(message, np.uint8)
-    return [
-        row[:length].tobytes() for row, length in zip(_rows(mesh, padded), lengths, strict=True)
-    ]
-
-
-def _rows(mesh: Mesh, own: np.ndarray) -> np.ndarray:
-    """One from each process."""
-    sharding, shape = NamedSharding(mesh, P(mesh.axis_names)), (mesh.size, own.size)
-    rows = jax.make_array_from_callback(shape, sharding, lambda _: own[None])
-    return np.asarray(_gatherer(mesh)(rows))
-
-
-@cache
-def _gatherer(mesh: Mesh) -> Any:
-    return jax.jit(lambda rows: rows, out_shardings=NamedSharding(mesh, P()))
 
 
 def _exit_at_once(error: BaseException) -> None:
