@@ -13,6 +13,7 @@ from policygrad.cli import policygrad
 from policygrad.envs.task import find_task
 from policygrad.finetunings import ESTIMATORS, plan_finetuning
 from policygrad.jobs import plan
+from policygrad.searches import plan_search
 from policygrad.surveys import RUNGS, check_settings, find_estimators
 from policygrad.text.prompts import read_prompts
 
@@ -38,7 +39,10 @@ def test_python_snippets(snippet):
 
 def test_commands_are_accepted(monkeypatch):
     monkeypatch.chdir(ROOT)
-    lines = re.findall(r"^policygrad (.*)", "".join(blocks("sh")), re.MULTILINE)
+    for name in ("STEP_NODELIST", "JOB_ID", "STEP_ID", "STEP_NUM_TASKS", "PROCID"):
+        monkeypatch.setenv(f"SLURM_{name}", "2" if name == "STEP_NUM_TASKS" else "1")
+    text = "".join(blocks("sh")).replace("\\\n", "")
+    lines = re.findall(r"^(?:srun |accelerate .* -m )?policygrad (.*)", text, re.MULTILINE)
     assert lines
     for name, *arguments in (shlex.split(line, comments=True) for line in lines):
         given = policygrad.commands[name].make_context(name, arguments).params
@@ -46,6 +50,9 @@ def test_commands_are_accepted(monkeypatch):
             del given["as_json"]
             if not given["config"]:
                 find_task(plan(given.pop("env"), given.pop("algo"), given)[0].env)
+        elif name == "tune":
+            del given["as_json"]
+            plan_search(given.pop("env"), given.pop("algo"), given)
         elif name == "finetune":
             del given["as_json"]
             read_prompts(plan_finetuning(given.pop("model"), given).prompts)
@@ -68,8 +75,14 @@ def test_the_mdp_example():
 
 def test_links():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                assert anchor in [
+                    re.sub(r"[^\w-]", "", each.replace(" ", "-")) for each in headings
+                ]
 
 
 def test_ci_runs_the_readme_test_command():
