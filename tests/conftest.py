@@ -31,6 +31,7 @@ def scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def any_gpu(monkeypatch):
-    """Where there is one, it is tested, though the CPU would be faster for so little work."""
+def devices(monkeypatch):
+    """A GPU is tested however little the work. The second core is the other test process's."""
     monkeypatch.setattr(placement, "_WORTH_A_GPU", 0)
+    monkeypatch.setattr(placement, "cores", lambda: 1)

@@ -69,7 +69,7 @@ def listening(process):
 
 def test_two_processes_survive_a_kill_and_resume_as_one_would():
     Path("env.py").write_text(ENV)
-    settings = SMALL | {"algo": "a2c", "total_steps": 20_000, "checkpoint_seconds": 1000}
+    settings = SMALL | {"algo": "a2c", "total_steps": 6000, "checkpoint_seconds": 1000}
     with together("env.py:make", **settings) as (leader, follower):
         next(line for line in leader.stderr if "steps/s" in line)
         addresses = listening(leader) | listening(follower)
@@ -83,7 +83,7 @@ def test_two_processes_survive_a_kill_and_resume_as_one_would():
     with together("env.py:make", **settings) as (leader, follower):
         result = json.loads(leader.communicate()[0])
         assert (follower.communicate()[0], follower.returncode, leader.returncode) == ("", 0, 0)
-    assert 0 < result["resumed_from"] < 20_000 <= result["steps"]
+    assert 0 < result["resumed_from"] < 6000 <= result["steps"]
     assert (result["restarted_episodes"], result["device"]) == (0, "2 × CPU, in 2 processes")
     assert sorted(path.name for path in Path().iterdir() if path.name[0] != "_") == ["env.py", "r"]
 

@@ -56,13 +56,14 @@ def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
         assert_close(found, expected, 1e-3 if algorithm.name == "trpo" else 2e-5)
 
 
-@pytest.mark.parametrize("devices", [2, 4])
+@pytest.mark.parametrize("devices", [None, 2, 4])
 def test_cartpole_is_solved(devices, monkeypatch):
-    if devices == 2:  # with four, the policy and the critic take a device each
+    monkeypatch.setattr(placement, "cores", lambda: 2)
+    if devices == 2:  # otherwise the policy and the critic take a device each
         monkeypatch.setattr(learning, "_WORTH_A_MESSAGE", 0)
     run = pg.train("CartPole-v1", total_steps=100_000, device="cpu", devices=devices, out="r")
     assert run.return_mean >= 475
-    assert run.device == f"{devices} × CPU"
+    assert run.device == (f"{devices} × CPU" if devices else "CPU")
     assert pg.load("r").actor == run.policy.actor
 
 
@@ -107,11 +108,12 @@ def test_the_default_device_follows_the_work(monkeypatch):
     assert placed(pg.ppo(), devices=1).mesh is None
     assert placed(pg.ppo(), lambda: gym.make("CartPole-v1"), seeds=256).seeds_at_once == 1
     assert placed(pg.ppo(batch_size=2048), total_steps=10**5).mesh.size == 2
-    assert asked == ["cpu"] * 4
+    assert placed(pg.ppo(n_steps=2**14)).mesh is None
+    assert asked == ["cpu"] * 5
     assert placed(pg.ppo(), seeds=1000).seeds_at_once == 256
     assert placed(pg.ppo(n_envs=4096, batch_size=2**15)).mesh is None
     assert placed(pg.ppo(net_arch=(1024, 1024))).mesh is None
-    assert asked[4:] == ["gpu"] * 3
+    assert asked[5:] == ["gpu"] * 3
 
 
 def test_devices_that_cannot_be_had_or_shared():

@@ -19,8 +19,6 @@ _WORTH_AN_ACCELERATOR = 2**18  # weights
 _OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # XLA otherwise leaves half of an AVX-512 unit idle
     "xla_backend_optimization_level": 1,  # higher levels compile for longer, and run no faster
-    "xla_cpu_collective_call_warn_stuck_seconds": 10**6,  # one device may wait long for another
-    "xla_cpu_collective_call_terminate_timeout_seconds": 10**6,
     "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies of a loop's state
 }
 _NO_SPARE_CORE = {

@@ -117,10 +117,9 @@ class Trainer:
             speed = (history.steps - before) / (self.seat.convoy.seconds if self.seat else seconds)
             self._report()
             scores = self._evaluate_if_due()
-            stops: float = self.callback is not None and says_stop(
-                self.callback(history.latest | scores)
-            )
-            stride, stops = self.crew.agreed(1 if self.callback else 1 + speed * pause, stops)
+            answer = self.callback(history.latest | scores) if self.callback else None
+            stride = 1 if self.callback else 1 + speed * pause
+            stride, stops = self.crew.agreed(stride, says_stop(answer))
             if stops:
                 return "callback"
         return "target_return"
@@ -145,11 +144,9 @@ class Trainer:
         self._report()
         self.learner = self.placement.put(make_learner(policy, algorithm, job.total_steps, rng))
         self.collector.prepare(self.learner)
-        saved = (
-            read_checkpoint(job.out) if job.out and (job.out / folder.CHECKPOINT).exists() else {}
-        )
-        if saved := self.crew.leaders(saved):
-            run = job.out or Path("the run")
+        run = job.out or Path("process 0's folder")
+        is_begun = job.out and (run / folder.CHECKPOINT).exists()
+        if saved := self.crew.leaders(read_checkpoint(run) if is_begun else {}):
             self.learner, self.standing, restarted = resumed(
                 run, saved, self.learner, self.collector
             )

@@ -1,5 +1,6 @@
 """Chooses the devices for a job."""
 
+import threading
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +27,7 @@ Tree = TypeVar("Tree")
 # Work is counted in rows times weights.
 _WORTH_A_GPU = 2**22, 2**37  # a minibatch's must repay the launches, and the run's the compiling
 _WORTH_A_PAIR = 2**22  # an update's
+_MOST_FOR_A_PAIR = 2**32  # about a second, since XLA aborts if one waits a minute for the other
 _TYPICAL_EPISODE = 200
 _MOST_SEEDS_AT_ONCE = 256
 
@@ -59,32 +61,33 @@ class Placement:
 
 def place(job: Job, algorithm: Algorithm, task: Task, crew: Crew) -> Placement:
     count, weights = job.devices or 1, _weights(algorithm, task)
-    steps = _TYPICAL_EPISODE * (algorithm.episodes or 0) or algorithm.n_envs * algorithm.n_steps
+    steps = most = algorithm.n_envs * algorithm.n_steps
+    if episodes := algorithm.episodes:
+        steps, most = episodes * _TYPICAL_EPISODE, episodes * task.longest_episode(episodes)
     several, at_once = count * crew.size > 1, 1
     if job.seeds and task.compiled and not (several or algorithm.own_network):
-        held = algorithm.episodes * task.longest_episode(1) if algorithm.episodes else steps
-        room = most_steps(task.spaces.observations.nbytes) // held
+        room = most_steps(task.spaces.observations.nbytes) // most
         at_once = max(min(job.seeds, _MOST_SEEDS_AT_ONCE, room), 1)
 
     rows = min(algorithm.batch_size or steps, steps), algorithm.n_epochs * job.total_steps
-    work = at_once * weights * np.array(rows, float)
-    worth_it = count > 1 or all(work >= _WORTH_A_GPU)
+    worth_it = count > 1 or all(at_once * weights * np.array(rows, float) >= _WORTH_A_GPU)
     platform = job.device or (jax.default_backend() if worth_it else "cpu")
-    home = _local_devices(platform, 1)[0]
-
-    mesh = None
+    home, mesh = _local_devices(platform, 1)[0], None
     if several:
         _require_even_shares(algorithm, count * crew.size if task.compiled else crew.size, crew)
         mesh = Mesh(np.array(_all_devices(platform, count, crew)), (SHARDS,))
-    elif (
-        platform == "cpu"
-        and job.devices is None
-        and algorithm.estimator.critic
-        and cores() >= (2 * (job.seeds or 1) if task.compiled else 2)
-        and algorithm.n_epochs * steps * weights >= _WORTH_A_PAIR
-    ):
-        mesh = Mesh(np.array(_cpu_devices(2)), (PAIR,))
+    elif platform == "cpu" and job.devices is None and _has_a_spare_core(job, task):
+        work = algorithm.n_epochs * weights  # for each step, and unknown in a user's network
+        is_suited = work * steps >= _WORTH_A_PAIR and work * most <= _MOST_FOR_A_PAIR
+        if is_suited and algorithm.estimator.critic and not algorithm.own_network:
+            mesh = Mesh(np.array(_cpu_devices(2)), (PAIR,))
     return Placement(home, mesh, crew, 1 if platform == "cpu" else at_once)
+
+
+def _has_a_spare_core(job: Job, task: Task) -> bool:
+    # Runs in several threads would take turns on the same two devices.
+    in_threads = task.compiled and (job.seeds or 1) > 1
+    return cores() > 1 and threading.current_thread() is threading.main_thread() and not in_threads
 
 
 def _weights(algorithm: Algorithm, task: Task) -> int:
