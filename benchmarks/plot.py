@@ -47,7 +47,7 @@ def scores(figure):
             middle, low, high = numbers(side)
             reach = [[max(middle - low, 0)], [max(high - middle, 0)]]
             axes.errorbar(place, middle, yerr=reach, fmt="o", color=colour)
-        axes.set_title(f"{env}\n{steps} steps", fontsize=9)
+        axes.set_title(f"{env}\n{steps} steps", fontsize=8)
         axes.set(xlim=(-0.6, 1.6), xticks=[0, 1], xticklabels=["policygrad", "SB3"])
     figure.suptitle("Return with default settings: mean and range of 5 seeds")
 
@@ -55,7 +55,7 @@ def scores(figure):
 def main():
     style = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
     with rc_context(style | {"axes.spines.top": False, "axes.spines.right": False}):
-        figure = Figure((8.5, 7), layout="constrained")
+        figure = Figure((9, 7), layout="constrained")
         upper, lower = figure.subfigures(2, height_ratios=[3, 4], hspace=0.05)
         speeds(upper.subplots())
         scores(lower)
