@@ -11,6 +11,7 @@ import pytest
 from toys import ROOT
 
 import policygrad as pg
+from policygrad.machine import cores
 
 COMMAND = [sys.executable, "-m", "policygrad"]
 FACTORY = """
@@ -88,7 +89,8 @@ def test_users_own_code():
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_job_resumes_to_the_same_files(sent):
+def test_a_stopped_job_resumes_to_the_same_files(sent, monkeypatch):
+    monkeypatch.setattr("policygrad.training.placement.cores", cores)  # as the command has
     arguments = ["train", "CartPole-v1", "--total-steps", "150000", "--eval-episodes", "1"]
     pace = ["--checkpoint-seconds", "0"] * (sent == signal.SIGKILL)
     command = [*COMMAND, *arguments, *pace, "--resume"]

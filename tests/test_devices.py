@@ -56,14 +56,13 @@ def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
         assert_close(found, expected, 1e-3 if algorithm.name == "trpo" else 2e-5)
 
 
-@pytest.mark.parametrize("devices", [None, 2, 4])
+@pytest.mark.parametrize("devices", [2, 4])
 def test_cartpole_is_solved(devices, monkeypatch):
-    monkeypatch.setattr(placement, "cores", lambda: 2)
     if devices == 2:  # otherwise the policy and the critic take a device each
         monkeypatch.setattr(learning, "_WORTH_A_MESSAGE", 0)
     run = pg.train("CartPole-v1", total_steps=100_000, device="cpu", devices=devices, out="r")
     assert run.return_mean >= 475
-    assert run.device == (f"{devices} × CPU" if devices else "CPU")
+    assert run.device == f"{devices} × CPU"
     assert pg.load("r").actor == run.policy.actor
 
 

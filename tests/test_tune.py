@@ -38,6 +38,7 @@ def test_it_beats_the_defaults_with_one_program_and_resumes(caplog):
     env, settings = Far(), FIXED | {"seeds": 2, "storage": "s/trials", "out": "best.toml"}
     pg.tune(env, "a2c", **settings, trials=1, fresh_seeds=2)
     traces = len(env.traces)
+    caplog.clear()
     with caplog.at_level("INFO", "policygrad"):
         tuned = pg.tune(env, "a2c", **settings, trials=12)
     assert len(env.traces) <= 2 * traces

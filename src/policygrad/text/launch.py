@@ -1,5 +1,6 @@
 """Joins the other processes that `accelerate launch` or `torchrun` has started."""
 
+import atexit
 from collections.abc import Iterable
 
 import torch
@@ -15,6 +16,8 @@ def join(device: torch.device) -> Crew:
         return ALONE
     accelerate = optional("accelerate", "text")
     state = accelerate.PartialState(cpu=device.type == "cpu")  # it also picks this process's GPU
+    # Gloo's threads would otherwise abort the interpreter as it exits.
+    atexit.register(state.destroy_process_group)
     return Crew(
         state.process_index, state.num_processes, lambda own: accelerate.utils.gather_object([own])
     )
