@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import policygrad as pg
 from policygrad.reporting import curves
-from policygrad.reporting.groups import find_runs, read_groups
+from policygrad.reporting.groups import grouped, read_runs
 from policygrad.runs.logs import binned
 
 
@@ -31,15 +31,15 @@ def folder(name, returns=(1, 2, 3), **settings):
 
 def test_seeds_form_a_group_named_by_what_sets_it_apart():
     folder("runs/a"), folder("runs/b", seed=1, workers=2), folder("runs/c", gamma=0.9)
-    groups = read_groups(find_runs(["runs", "runs/a"]))
+    groups = grouped(read_runs(["runs", "runs/a"]))
     assert [(group.name, len(group.runs)) for group in groups] == [("gamma 1", 2), ("gamma 0.9", 1)]
-    twins = read_groups([Path("runs/a"), folder("again")])
+    twins = grouped(read_runs(["runs/a", folder("again")]))
     assert [group.name for group in twins] == [str(Path("runs/a")), "again"]
 
 
 def test_a_band_spans_the_seeds_while_all_of_them_last():
     runs = [folder("a", (1, 2, 3, 9)), folder("b", (3, "nan", 7), seed=1)]
-    (group,), axes = read_groups(runs), Figure().add_subplot()
+    (group,), axes = grouped(read_runs(runs)), Figure().add_subplot()
     logs = [run.metrics for run in group.runs]
     curves._draw(axes, curves.Panel("episode_return", ""), logs, {"color": "k"})
     mean, rest, _ = (line.get_xydata() for line in axes.lines)

@@ -1,5 +1,6 @@
 """The processes that carry out one run together. The first leads, and alone keeps the folder."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -11,6 +12,11 @@ from numpy.typing import NDArray
 from policygrad.errors import UsageError
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+def laid_out(arrays: Mapping[str, Any]) -> Arrays:
+    """For safetensors, which copies an array's memory whatever its strides."""
+    return {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)
@@ -31,28 +37,21 @@ class Crew:
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def gathered(self, arrays: Mapping[str, Any]) -> list[Arrays]:
-        laid_out = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        own = laid_out(arrays)
         if self.size == 1:
-            return [laid_out]
-        return list(map(safetensors.numpy.load, self.exchange(safetensors.numpy.save(laid_out))))
+            return [own]
+        return list(map(safetensors.numpy.load, self.exchange(safetensors.numpy.save(own))))
 
     def leaders(self, arrays: Mapping[str, Any]) -> Arrays:
         return self.gathered(arrays if self.leads else {})[0]
 
     def agreed(self, *numbers: float) -> list[float]:
         """The leader's."""
-        agreed: list[float] = self.leaders({"numbers": np.array(numbers, float)})[
-            "numbers"
-        ].tolist()
-        return agreed
+        return list(map(float, self.leaders({"numbers": np.array(numbers, float)})["numbers"]))
 
     def require_same(self, settings: Mapping[str, Any]) -> None:
-        first, *others = (
-            dict(line.split(" ", 1) for line in message.decode().splitlines())
-            for message in self.exchange(
-                "".join(f"{k} {v!r}\n" for k, v in settings.items()).encode()
-            )
-        )
+        own = json.dumps({name: repr(value) for name, value in settings.items()})
+        first, *others = map(json.loads, self.exchange(own.encode()))
         for rank, theirs in enumerate(others, 1):
             for name in (name for name in first if first[name] != theirs.get(name)):
                 raise UsageError(

@@ -32,6 +32,14 @@ class BadOutputError(UsageError):
         return f"Environment copy {copy} returned {returned} {when}. {fix}"
 
 
+def exit_status(error: BaseException) -> int:
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return error.code
+    if isinstance(error, KeyboardInterrupt):
+        return 130
+    return 2 if isinstance(error, UsageError) else 1
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import click
 
@@ -14,7 +15,7 @@ from policygrad.cli.measure import measure
 from policygrad.cli.report import report
 from policygrad.cli.train import train
 from policygrad.cli.tune import tune
-from policygrad.errors import UsageError, WorkerError
+from policygrad.errors import UsageError, WorkerError, exit_status
 
 
 @click.group(
@@ -34,12 +35,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         policygrad.main(arguments, prog_name="policygrad", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
-    except (click.ClickException, UsageError) as error:
-        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo(f"Error: {' '.join(message.split())}", err=True)
-        sys.exit(2)
-    except WorkerError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(1)
+    except click.ClickException as error:
+        _fail(UsageError(error.format_message()))
+    except (UsageError, WorkerError) as error:
+        _fail(error)
     except click.Abort:
-        sys.exit(130)
+        sys.exit(exit_status(KeyboardInterrupt()))
+
+
+def _fail(error: Exception) -> NoReturn:
+    # A worker's traceback keeps its lines.
+    message = " ".join(str(error).split()) if isinstance(error, UsageError) else error
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(exit_status(error))

@@ -1,5 +1,6 @@
 """What the commands share: the setting in which they run a policy, and how they answer."""
 
+import dataclasses
 import json
 import logging
 import os
@@ -9,15 +10,20 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from policygrad.errors import WorkerError
+from policygrad.finetunings import Finetuning
+from policygrad.jobs import Job
 from policygrad.pages.numbers import score
 
 if TYPE_CHECKING:
+    from policygrad.display import ProgressDisplay
     from policygrad.evaluation import Evaluation
+
+Plan = TypeVar("Plan", Job, Finetuning)
 
 _CACHE_BYTES = 2**29
 
@@ -61,14 +67,25 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
-def run_folder(out: Path | None, subject: str, method: str, *, resume: bool) -> Iterator[Path]:
-    """The given one, or one under runs/. An interrupted run is told how to go on."""
+def attended(
+    job: Plan, stem: str, *, leads: bool
+) -> Iterator[tuple[Plan, "ProgressDisplay | None"]]:
+    """The job with a folder, by default under runs/, and a display. Only process 0 gets those.
+
+    An interrupted run is told how to go on.
+    """
+    if not leads:
+        yield job, None
+        return
+    from policygrad.display import ProgressDisplay
     from policygrad.runs.folder import CHECKPOINT, numbered_folder
 
-    stem = stem_for(subject, method)
-    with nullcontext(out) if out else numbered_folder(Path("runs"), stem, latest=resume) as folder:
+    out = job.out
+    chosen = nullcontext(out) if out else numbered_folder(Path("runs"), stem, latest=job.resume)
+    with chosen as folder:
         try:
-            yield folder
+            with ProgressDisplay(updates=isinstance(job, Finetuning)) as display:
+                yield dataclasses.replace(job, out=folder), display
         except (KeyboardInterrupt, SystemExit, WorkerError):
             if any(folder.rglob(CHECKPOINT)):
                 flags = "--resume" if out else f"--resume --out {shlex.quote(str(folder))}"

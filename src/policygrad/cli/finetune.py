@@ -1,13 +1,12 @@
 """`policygrad finetune`."""
 
-import dataclasses
 import os
 import shlex
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from policygrad.cli.common import run_folder, show, speaking
+from policygrad.cli.common import attended, show, speaking, stem_for
 from policygrad.cli.options import JSON, flags
 from policygrad.finetunings import ESTIMATORS, Finetuning, plan_finetuning
 from policygrad.meeting import launched_as
@@ -33,18 +32,13 @@ def finetune(model: str | None, as_json: bool, **settings: Any) -> None:
     tuning = plan_finetuning(model, settings)
     method = tuning.estimator.name
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for PyTorch, so fewer faults
-    if launched_as():  # process 0 writes and speaks for them all
-        with speaking():
-            from policygrad.text.loop import Finetuner
-
-            Finetuner(tuning).run()
-        return
-    with speaking(), run_folder(tuning.out, tuning.model, method, resume=tuning.resume) as out:
-        from policygrad.display import ProgressDisplay
+    stem, leads = stem_for(tuning.model, method), not launched_as()
+    with speaking(), attended(tuning, stem, leads=leads) as (tuning, display):
         from policygrad.text.loop import Finetuner
 
-        with ProgressDisplay(updates=True) as display:
-            run = Finetuner(dataclasses.replace(tuning, out=out), progress=display).run()
+        run = Finetuner(tuning, progress=display).run()
+    if not leads:
+        return
     names = ("steps", "resumed_from", "train_seconds", "reward_start", "reward_end", "kl")
     result = {"run": str(run.path), "estimator": method}
     show(as_json, result | {name: getattr(run, name) for name in names}, _summary(run, tuning))
@@ -54,9 +48,9 @@ def _summary(run: "Finetuned", tuning: Finetuning) -> str:
     method = tuning.estimator.name + " (biased)" * (tuning.estimator.unbiased == "never")
     where = "held-out prompts" if tuning.eval_prompts else "first and last tenth of the updates"
     kl = "not measured" if run.kl is None else f"{score(run.kl)} nats from the starting model"
-    updates = f"{run.steps:,}" + f", the last {run.steps - run.resumed_from:,}" * (
-        run.resumed_from > 0
-    )
+    updates = f"{run.steps:,}"
+    if run.resumed_from:
+        updates += f", the last {run.steps - run.resumed_from:,}"
     return f"""
 Fine-tuned {tuning.model} with {method}
   Reward    {score(run.reward_start)} to {score(run.reward_end)} ({where})

@@ -1,13 +1,12 @@
 """`policygrad train`."""
 
-import dataclasses
 import shlex
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from policygrad.algorithms import DEFAULT_STEPS, PRESETS, Algorithm, configure, inapplicable
-from policygrad.cli.common import run_folder, running, score_line, show
+from policygrad.cli.common import attended, running, score_line, show, stem_for
 from policygrad.cli.options import JSON, flags
 from policygrad.estimators import LADDER
 from policygrad.jobs import Job, plan
@@ -61,19 +60,14 @@ def train(env: str | None, algo: str | None, as_json: bool, **settings: Any) -> 
     Defaults are in brackets.
     """
     job, algorithm = plan(env, algo, settings)
-    if job.process_id:  # process 0 writes and speaks for them all
-        with running():
-            from policygrad.training.entry import carry_out
-
-            carry_out(job, algorithm)
-        return
-    with running(), run_folder(job.out, job.env, algorithm.name, resume=job.resume) as out:
-        from policygrad.display import ProgressDisplay
+    stem, leads = stem_for(job.env, algorithm.name), not job.process_id
+    with running(), attended(job, stem, leads=leads) as (job, display):
         from policygrad.training.entry import carry_out
         from policygrad.training.seeds import Runs
 
-        with ProgressDisplay() as display:
-            done = carry_out(dataclasses.replace(job, out=out), algorithm, progress=display)
+        done = carry_out(job, algorithm, progress=display)
+    if not leads:
+        return
     if isinstance(done, Runs):
         value, *interval = done.return_iqm
         result = _result(done, done.runs[0]) | {

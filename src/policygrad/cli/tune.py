@@ -19,7 +19,7 @@ from policygrad.searches import JOB_SETTINGS, Search, plan_search
 if TYPE_CHECKING:
     from policygrad.searching.loop import Tuned
 
-_FIGURES = ("trials", "search_return", "returns", "default_returns", "gain", "gain_error")
+_RESULTS = ("found", "trials", "search_return", "returns", "default_returns", "gain", "gain_error")
 
 
 def _hidden(option: click.Option) -> click.Option:
@@ -54,15 +54,12 @@ def tune(env: str, algo: str | None, as_json: bool, **settings: Any) -> None:
         from policygrad.searching.loop import Searcher
 
         tuned = Searcher(search).run()
-    found = {name: value for name, value in tuned.settings.items() if name not in search.fixed}
-    del found["algorithm"]
-    result = {"config": str(tuned.path), "found": found}
-    result |= {name: getattr(tuned, name) for name in _FIGURES}
-    show(as_json, result, _summary(tuned, search, found))
+    result = {"config": str(tuned.path)} | {name: getattr(tuned, name) for name in _RESULTS}
+    show(as_json, result, _summary(tuned, search))
 
 
-def _summary(tuned: "Tuned", search: Search, found: dict[str, Any]) -> str:
-    settings = "\n".join(f"  {name} = {value}" for name, value in found.items())
+def _summary(tuned: "Tuned", search: Search) -> str:
+    settings = "\n".join(f"  {name} = {value}" for name, value in tuned.found.items())
     return f"""
 Tuned {search.algo} on {search.env} in {tuned.trials} trials
   Winner    {score(fmean(tuned.returns))} (mean of {len(tuned.returns)} fresh seeds)

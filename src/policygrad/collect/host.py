@@ -95,8 +95,11 @@ class HostCollector:
         return learner, np.array(row)[None]
 
     def snapshot(self) -> Callable[[], dict[str, np.ndarray]]:
-        trail, size = self._trail, self._task.spaces.actions.sample_size
-        position = self._places._asdict() | {
+        trail, places, size = self._trail, self._places, self._task.spaces.actions.sample_size
+        position = {
+            "steps": places.steps,
+            "memory": places.memory,
+            "view": places.view,
             "key": self._key,
             "counts": np.array([self._longest, self._seedings], np.int64),
             "seeds": trail.seeds,
@@ -118,7 +121,8 @@ class HostCollector:
         if self._task.repeatable:
             view = [arrays[f"view.{place}"][own] for place in range(len(self._places.view))]
             faithful = self._trail.part(own).replay(self._pool, self._task.spaces, view)
-        failed = ~self._share(faithful[None])[0]
+        self._places, verdicts = self._gathered(faithful[None])
+        failed = ~verdicts[0]
         if failed.any():
             failed |= not self._pool.can_wait
             self._restart(failed)
@@ -127,8 +131,8 @@ class HostCollector:
     def close(self) -> None:
         self._pool.close()
 
-    def _share(self, table: Tree) -> Tree:
-        """Every process's columns, which are copies. Also learns where all the copies stand."""
+    def _gathered(self, table: Tree) -> tuple[Places, Tree]:
+        """Where every process's copies stand, and their columns of the table, in one message."""
         tree: dict[str, Any] = {"table": table, "places": self._players.places()}
         if self._crew.size > 1:
             arrays = trees.named(tree)
@@ -138,14 +142,13 @@ class HostCollector:
                 for name in arrays
             )
             tree = jax.tree.unflatten(jax.tree.structure(tree), whole)
-        self._places, table = tree["places"], tree["table"]
-        return table
+        return tree["places"], tree["table"]
 
     def _restart(self, copies: np.ndarray) -> None:
         seeds = self._new_seeds()
         self._players.restart(copies[self._own], seeds[self._own])
         self._trail = self._trail.seeded(copies, seeds)
-        self._share(None)
+        self._places, _ = self._gathered(None)
 
     def _new_seeds(self) -> np.ndarray:
         self._seedings += 1
@@ -158,7 +161,8 @@ class HostCollector:
         noise = np.asarray(_noise(policy.spaces.actions, key, number, (rows, self._copies)))
         due, own = self._trail.due(), self._own
         offered = np.where(due, self._new_seeds() if due.any() else 0, NO_SEED)
-        record = self._share(self._players.play(policy, choose, noise[:, own], offered[own]))
+        played = self._players.play(policy, choose, noise[:, own], offered[own])
+        self._places, record = self._gathered(played)
         self._follow(record, offered)
         return record
 
@@ -167,7 +171,7 @@ class HostCollector:
         if not self._pool.can_wait:  # its copies can neither be seeded nor replayed one by one
             self._trail = self._trail.seeded(True, np.full(len(offered), NO_SEED))
             return
-        taken = offered != self._places.seeds
+        taken = offered != self._places.untaken
         trail = self._trail.seeded(taken, offered, -1 - record.ended.argmax(axis=0))
         self._trail = trail.extended(Stretch(record.action, record.reward, record.valid))
 

@@ -19,8 +19,8 @@ class Places(NamedTuple):
     steps: np.ndarray
     memory: np.ndarray | None
     view: list[np.ndarray]
-    seeds: np.ndarray
-    """Those still on offer."""
+    untaken: np.ndarray
+    """The seeds that are still on offer."""
 
 
 class Players:

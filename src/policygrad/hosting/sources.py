@@ -1,6 +1,7 @@
 """Where copies of an environment come from: a function, an instance, or a vector environment."""
 
 import copy
+import math
 import os
 import random
 import time
@@ -34,7 +35,7 @@ class Staffing:
     """How many worker processes to use. None asks for what is fastest over about `steps` steps."""
 
     workers: int | None = 0
-    timeout: float = 60.0
+    timeout: float = math.inf
     steps: int = 0
 
 

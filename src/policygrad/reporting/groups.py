@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ _HEADLINE = ["env", "model", "algo", "estimator"]
 
 class Logged(NamedTuple):
     path: Path
+    command: str
     settings: dict[str, Any]
     metrics: Columns
     evaluations: Columns
@@ -33,17 +35,17 @@ class Group(NamedTuple):
     runs: list[Logged]
 
 
-def find_runs(folders: Iterable[str | Path]) -> Iterable[Path]:
+def read_runs(folders: Iterable[str | Path]) -> list[Logged]:
     """A folder that is no run stands for the runs inside it."""
     paths = {path.resolve(): path for folder in folders for path in _runs_in(Path(folder))}
     if not paths:
         raise UsageError("Name a run folder or more.")
-    return paths.values()
+    return list(map(_read, paths.values()))
 
 
-def read_groups(runs: Iterable[Path]) -> list[Group]:
+def grouped(runs: Iterable[Logged]) -> list[Group]:
     groups: dict[str, Group] = {}
-    for run in map(_read, runs):
+    for run in runs:
         shared = {k: v for k, v in run.settings.items() if k not in _INCIDENTAL}
         key = json.dumps(shared, sort_keys=True)
         # The same seed twice is no second sample: the folders differ in code that they do not hold.
@@ -72,9 +74,9 @@ def _runs_in(folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> Logged:
-    settings = describe(path)["settings"]
+    command, settings = itemgetter("command", "settings")(describe(path))
     evaluations = read_log(path, EVALUATIONS) if (path / EVALUATIONS).exists() else {}
-    return Logged(path, settings, read_log(path, METRICS), evaluations, read_samples(path))
+    return Logged(path, command, settings, read_log(path, METRICS), evaluations, read_samples(path))
 
 
 def _has_seed(group: Group, seed: Any) -> bool:

@@ -10,8 +10,7 @@ from policygrad.files import output_file, write_whole
 from policygrad.pages.html import facts, folded, page, picture, section, table
 from policygrad.pages.numbers import score
 from policygrad.reporting.curves import Panel, drawn
-from policygrad.reporting.groups import Group, Logged, differing, find_runs, read_groups
-from policygrad.runs.folder import describe
+from policygrad.reporting.groups import Group, Logged, differing, grouped, read_runs
 
 _LAST_SHARE = 0.05
 _BANDS = " A band spans the seeds, from lowest to highest, around their mean."
@@ -75,10 +74,10 @@ _FINETUNE = _Kind(
 def report(runs: str | Path | Iterable[str | Path], out: str | Path = "report.html") -> Path:
     """Write one HTML file that compares the runs. Those that differ only in seed form a band."""
     file = output_file(out, ".html", ".htm")
-    folders = list(find_runs([runs] if isinstance(runs, str | Path) else runs))
+    logged = read_runs([runs] if isinstance(runs, str | Path) else runs)
     titles, parts = [], []
     for command, kind in [("train", _TRAIN), ("finetune", _FINETUNE)]:
-        if groups := read_groups(run for run in folders if describe(run)["command"] == command):
+        if groups := grouped(run for run in logged if run.command == command):
             titles.append(_title(groups, kind))
             parts += _parts(groups, kind)
     write_whole(file, page(", and ".join(titles), "".join(parts)))

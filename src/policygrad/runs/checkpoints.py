@@ -4,19 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from policygrad.crew import Arrays
+from policygrad.crew import Arrays, laid_out
 from policygrad.files import replacing
 from policygrad.runs.folder import CHECKPOINT, FORMAT, reading, require_format
 
 
 def write_checkpoint(run: Path, arrays: Mapping[str, Any]) -> None:
-    laid_out = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     with replacing(run / CHECKPOINT) as partial:
-        safetensors.numpy.save_file(laid_out, partial, {"format": str(FORMAT)})
+        safetensors.numpy.save_file(laid_out(arrays), partial, {"format": str(FORMAT)})
 
 
 def read_checkpoint(run: Path, *prefixes: str) -> Arrays:

@@ -87,6 +87,11 @@ def claim(
         lock.release()
 
 
+def with_checkpoint(run: Path | None) -> Path | None:
+    """That folder, if it has got so far."""
+    return run if run and (run / CHECKPOINT).exists() else None
+
+
 def describe(run: Path, command: str | None = None) -> dict[str, Any]:
     with reading(run, DESCRIPTION):
         description = dict(json.loads((run / DESCRIPTION).read_bytes()))

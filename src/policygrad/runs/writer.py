@@ -1,14 +1,16 @@
 """Keeps a run's folder up to date: its logs every second, and a checkpoint now and then."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from policygrad.errors import UsageError
 from policygrad.finetunings import Finetuning
 from policygrad.jobs import Job
+from policygrad.runs import folder
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.logs import Log
 from policygrad.runs.tensorboard import TensorBoard
@@ -62,6 +64,21 @@ class Writer:
             if self._board:
                 self._board.write(group, rows)
         self._flushed = time.monotonic()
+
+
+def claiming(
+    job: Job | Finetuning,
+    description: Mapping[str, Any],
+    libraries: Iterable[str],
+    free: Collection[str],
+) -> AbstractContextManager[None]:
+    """Hold the job's folder, if it has one. The `free` settings may differ from a saved run's."""
+    if job.out:
+        described = {**description, "versions": folder.versions(libraries)}
+        return folder.claim(job.out, described, resume=job.resume, free=free)
+    if job.resume:
+        raise UsageError("resume needs out, the folder of the run.")
+    return nullcontext()
 
 
 @contextmanager

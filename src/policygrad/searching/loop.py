@@ -31,6 +31,8 @@ _NOT_THE_TASK = ("workers", "worker_timeout")
 class Tuned:
     settings: dict[str, Any]
     """Keywords for `train`: the winner's, or only the given ones if it did no better."""
+    found: dict[str, Any]
+    """The searched ones among them."""
     trials: int
     search_return: float
     """The winner's mean on the seeds that chose it, which flatter it."""
@@ -79,6 +81,8 @@ class Searcher:
 
         search = self.search
         ranges = search.ranges(continuous=bool(self.task.spaces.actions.continuous))
+        if not ranges:
+            raise UsageError("Every setting that tune searches is given. Leave some of them out.")
         subject = self.subject | {"seeds": search.seeds, "searched": list(ranges)}
         with Interrupts(), opened(search.storage, subject) as self.study:
             self._require_free_file()
@@ -86,17 +90,19 @@ class Searcher:
                 logger.info(f"Continuing after {done} trials.")
             while finished(self.study) < search.trials:
                 outcome = self._try(*next_trial(self.study, ranges, self.job.seed))
-                logger.info(f"Trial {finished(self.study)} of {search.trials}: {outcome}")
-            defaults, best = None, self._best()
+                done = finished(self.study)  # with other processes', it may pass the number asked
+                logger.info(f"Trial {done} of {max(done, search.trials)}: {outcome}")
+            best = self._best()
             while True:  # another process may find a better one meanwhile
                 returns = self._on_fresh_seeds(f"trial {best.number}", best.user_attrs["settings"])
-                defaults = defaults or self._on_fresh_seeds("the defaults", {})
+                defaults = self._on_fresh_seeds("the defaults", {})
                 if best.number == (best := self._best()).number:
                     break
             found = best.user_attrs["settings"] if fmean(returns) > fmean(defaults) else {}
             self._write(found)
             settings = {"algorithm": search.algo, **search.fixed, **found}
-            return Tuned(settings, finished(self.study), best.value, returns, defaults, search.out)
+            trials = finished(self.study)
+        return Tuned(settings, found, trials, best.value, returns, defaults, search.out)
 
     def _try(self, trial: "optuna.Trial", settings: Mapping[str, Any]) -> str:
         from optuna.trial import TrialState

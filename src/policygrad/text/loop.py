@@ -19,7 +19,7 @@ from policygrad.runs import folder
 from policygrad.runs.checkpoints import write_checkpoint
 from policygrad.runs.logs import Columns, Log
 from policygrad.runs.samples import SAMPLES, Sample, read_samples
-from policygrad.runs.writer import Callback, Writer, keeping, says_stop
+from policygrad.runs.writer import Callback, Writer, claiming, keeping, says_stop
 from policygrad.text.launch import join
 from policygrad.text.learner import Learner
 from policygrad.text.loading import find_device, quietly
@@ -81,8 +81,6 @@ class Finetuner:
         callback: Callback | None = None,
         progress: Callable[[Progress], object] | None = None,
     ) -> None:
-        if tuning.resume and not tuning.out:
-            raise UsageError("resume needs out, the folder of the run.")
         self.tuning, self.tokenizer, self.callback = tuning, tokenizer, callback
         self.progress = progress or (lambda _: None)
         self.prompts = read_prompts(tuning.prompts)
@@ -148,30 +146,23 @@ class Finetuner:
         settings = recorded(tuning)
         prompts = {"prompts": fingerprint(self.prompts), "eval_prompts": fingerprint(self.held_out)}
         self.crew.require_same(settings | prompts | {"device": None})
-        if out:
-            description = {
-                "command": "finetune",
-                "versions": folder.versions(_LIBRARIES),
-                "settings": settings,
-                **prompts,
-            }
-            stack.enter_context(
-                folder.claim(out, description, resume=tuning.resume, free=FREE_SETTINGS)
+        description = {"command": "finetune", "settings": settings, **prompts}
+        stack.enter_context(claiming(tuning, description, _LIBRARIES, FREE_SETTINGS))
+        begun = folder.with_checkpoint(out)
+        if out and not begun and any(out.glob("*.safetensors")):
+            raise UsageError(
+                f"{out} holds a trained model but no {folder.CHECKPOINT}, so it cannot be "
+                "resumed. Fine-tune that folder into a new one."
             )
-            if any(out.glob("*.safetensors")) and not (out / folder.CHECKPOINT).exists():
-                raise UsageError(
-                    f"{out} holds a trained model but no {folder.CHECKPOINT}, so it cannot be "
-                    "resumed. Fine-tune that folder into a new one."
-                )
         self.playground = Playground(
             tuning, self.prompts + self.held_out, self.tokenizer, self.crew
         )
         if tuning.kl_coef:
             self.playground.keep_reference()
         self.learner = Learner(self.playground, len(self.prompts))
-        if out and (out / folder.CHECKPOINT).exists():
-            self.learner.restore(out)
-            self.samples = read_samples(out)
+        if begun:
+            self.learner.restore(begun)
+            self.samples = read_samples(begun)
             folder.logger.info(f"Resuming {out} at update {self.learner.steps:,}.")
         self.learner.follow_leader()
         if out:

@@ -14,7 +14,7 @@ from jax._src import distributed, xla_bridge
 from jaxlib import _jax
 
 from policygrad.crew import ALONE, Crew
-from policygrad.errors import UsageError, WorkerError
+from policygrad.errors import UsageError, WorkerError, exit_status
 from policygrad.jobs import Job
 from policygrad.runs.folder import logger
 from policygrad.training.exchange import Exchange
@@ -83,6 +83,4 @@ def _address_towards(coordinator: str, *, binds: bool) -> str:
 def _exit_at_once(error: BaseException) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
-    if isinstance(error, SystemExit) and isinstance(error.code, int):
-        os._exit(error.code)
-    os._exit(130 if isinstance(error, KeyboardInterrupt) else 1 + isinstance(error, UsageError))
+    os._exit(exit_status(error))

@@ -22,7 +22,7 @@ from policygrad.runs import folder
 from policygrad.runs.checkpoints import read_checkpoint
 from policygrad.runs.logs import Log
 from policygrad.runs.saved import network_rng
-from policygrad.runs.writer import Callback, Writer, keeping, says_stop
+from policygrad.runs.writer import Callback, Writer, claiming, keeping, says_stop
 from policygrad.training.history import History
 from policygrad.training.learner import Learner, make_learner
 from policygrad.training.run import Ending, Run
@@ -127,26 +127,22 @@ class Trainer:
     def _set_up(self, stack: ExitStack) -> None:
         job, algorithm, rng = self.job, self.algorithm, network_rng(self.job.seed)
         policy = make_policy(self.task.spaces, algorithm, rng)
-        if job.out:
-            description = {
-                "command": "train",
-                "versions": folder.versions(_LIBRARIES),
-                "settings": recorded(job, algorithm),
-                "critic": algorithm.estimator.critic,
-                "spaces": self.task.spaces.to_dict(),
-            }
-            stack.enter_context(
-                folder.claim(job.out, description, resume=job.resume, free=FREE_SETTINGS)
-            )
+        description = {
+            "command": "train",
+            "settings": recorded(job, algorithm),
+            "critic": algorithm.estimator.critic,
+            "spaces": self.task.spaces.to_dict(),
+        }
+        stack.enter_context(claiming(job, description, _LIBRARIES, FREE_SETTINGS))
         seed = np.random.SeedSequence(job.seed).spawn(2)[1]
         self.collector = make_collector(self.task, algorithm, seed, self.crew, self.seat)
         stack.enter_context(closing(self.collector))
         self._report()
         self.learner = self.placement.put(make_learner(policy, algorithm, job.total_steps, rng))
         self.collector.prepare(self.learner)
-        run = job.out or Path("process 0's folder")
-        is_begun = job.out and (run / folder.CHECKPOINT).exists()
-        if saved := self.crew.leaders(read_checkpoint(run) if is_begun else {}):
+        begun = folder.with_checkpoint(job.out)
+        if saved := self.crew.leaders(read_checkpoint(begun) if begun else {}):
+            run = begun or Path("process 0's folder")
             self.learner, self.standing, restarted = resumed(
                 run, saved, self.learner, self.collector
             )

@@ -9,7 +9,7 @@ from policygrad.envs.task import Task, find_task
 from policygrad.errors import UsageError
 from policygrad.evaluation import require_fit
 from policygrad.jobs import Job, recorded
-from policygrad.runs.folder import CHECKPOINT
+from policygrad.runs.folder import with_checkpoint
 from policygrad.runs.saved import SavedRun
 from policygrad.training.placement import Placement, place
 
@@ -27,14 +27,12 @@ class Setup(NamedTuple):
 
 
 def set_up(job: Job, algorithm: Algorithm, crew: Crew, task: Task | None = None) -> Setup:
-    if job.resume and not job.out:
-        raise UsageError("resume needs out, the folder of the run.")
     task = task or find_task(job.env, job.env_kwargs, job.max_episode_steps)
     task, origin = task.staffed(job.workers, job.worker_timeout, job.total_steps), None
     if job.start_from:
         # Once it has a checkpoint, a run no longer needs the one that it started from.
-        own = job.resume and job.out and (job.out / CHECKPOINT).exists()
-        origin = SavedRun(job.out if own and job.out else job.start_from)
+        own = with_checkpoint(job.out) if job.resume else None
+        origin = SavedRun(own or job.start_from)
         require_fit(origin.spaces, task)
         algorithm = _shaped_like(origin, algorithm)
     algorithm = _fitted(algorithm, task, crew.size)
