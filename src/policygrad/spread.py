@@ -4,10 +4,12 @@ Every device holds all of the state and runs the same code, except between these
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
 Tree = TypeVar("Tree")
@@ -54,19 +56,25 @@ def side_by_side(
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.size < 2:
         return first(), second()
-    (axis,), (ours, theirs) = mesh.axis_names, (_bits(part)[0].size for part in like)
+    (axis,), (models, unpacks) = mesh.axis_names, zip(*map(_packed, like), strict=True)
+    width = max(model.size for model in models)
+
+    def message(task: Callable[[], Any]) -> Array:
+        vector = _packed(task())[0]
+        return jnp.pad(vector, (0, width - vector.size))
+
     tasks = [
-        lambda: jnp.pad(_bits(first())[0], (0, theirs)),
-        lambda: jnp.pad(_bits(second())[0], (ours, 0)),
-        lambda: jnp.zeros(ours + theirs, jnp.uint32),
+        partial(message, first),
+        partial(message, second),
+        partial(jnp.zeros, width, "float32"),
     ]
-    bits = jax.lax.psum(jax.lax.switch(jax.lax.axis_index(axis), tasks[: mesh.size]), axis)
-    both: tuple[Tree, Other] = jax.tree.map(
-        lambda array, model: array.view(model.dtype), _bits(like)[1](bits), like
+    rows = jax.lax.all_gather(jax.lax.switch(jax.lax.axis_index(axis), tasks[: mesh.size]), axis)
+    return unpacks[0](rows[0, : models[0].size]), unpacks[1](rows[1, : models[1].size])
+
+
+def _packed(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+    """As one vector of floats, in which whole numbers keep their bits, and the way back."""
+    vector, unravel = ravel_pytree(jax.tree.map(lambda array: array.view(jnp.float32), tree))
+    return vector, lambda packed: jax.tree.map(
+        lambda array, model: array.view(model.dtype), unravel(packed), tree
     )
-    return both
-
-
-def _bits(tree: Any) -> Any:
-    """As bits, whole numbers and floats go in one message, and adding zeros changes neither."""
-    return ravel_pytree(jax.tree.map(lambda array: array.view(jnp.uint32), tree))
