@@ -10,13 +10,21 @@ os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's threads would spin against the 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # they share any GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
+# Compiling is most of the tests' time, and XLA's older code generator takes under half as long.
+# XLA reads its flags once, so the commands that tests start still compile as a user's do.
+if jax.__version_info__ < (0, 11):
+    with pytest.MonkeyPatch.context() as patch:
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        patch.setenv("XLA_FLAGS", flags)
+        jax.devices()
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Compiling is most of the tests' time, and many of them build the same programs."""
+    """Many tests build the same programs."""
     folder = str(tmp_path_factory.mktemp("programs"))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

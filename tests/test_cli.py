@@ -10,10 +10,8 @@ from pathlib import Path
 import pytest
 from toys import ROOT
 
-import policygrad as pg
-from policygrad.machine import cores
-
 COMMAND = [sys.executable, "-m", "policygrad"]
+JOB = ["train", "CartPole-v1", "--total-steps", "150000", "--eval-episodes", "1"]
 FACTORY = """
 import gymnasium as gym
 
@@ -88,12 +86,17 @@ def test_users_own_code():
     assert "in broken" in crashed.stderr
 
 
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    run(*JOB, "--out", folder).check_returncode()
+    return folder
+
+
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_job_resumes_to_the_same_files(sent, monkeypatch):
-    monkeypatch.setattr("policygrad.training.placement.cores", cores)  # as the command has
-    arguments = ["train", "CartPole-v1", "--total-steps", "150000", "--eval-episodes", "1"]
+def test_a_stopped_job_resumes_to_the_same_files(sent, unbroken):
     pace = ["--checkpoint-seconds", "0"] * (sent == signal.SIGKILL)
-    command = [*COMMAND, *arguments, *pace, "--resume"]
+    command = [*COMMAND, *JOB, *pace, "--resume"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if "steps/s" in line)
         process.send_signal(sent)
@@ -103,12 +106,11 @@ def test_a_stopped_job_resumes_to_the_same_files(sent, monkeypatch):
         assert f"saved in {folder}" in said
         assert process.returncode == 128 + sent
 
-    done = run(*arguments, "--resume", "--json")
+    done = run(*JOB, "--resume", "--json")
     assert 0 < json.loads(done.stdout)["resumed_from"] < 150_000
     assert f"Resuming {folder} at step" in done.stderr
-    pg.train("CartPole-v1", total_steps=150_000, eval_episodes=1, out="whole")
     for name in ("checkpoint.safetensors", "metrics.csv"):
-        assert (folder / name).read_bytes() == Path("whole", name).read_bytes()
+        assert (folder / name).read_bytes() == (unbroken / name).read_bytes()
 
 
 @pytest.mark.parametrize(
