@@ -30,6 +30,8 @@ def test_each_seed_is_that_seed_alone(env):
     assert "(3 seeds)" in pg.report("r").read_text("utf-8")
     with pytest.raises(pg.UsageError, match="not empty"):
         pg.train(env, **SMALL, seeds=2, out="r")
+    with pytest.raises(pg.UsageError, match=r"folder of runs.*seed-5"):
+        pg.load("r")
 
 
 def test_a_failure_ends_the_other_seeds_and_they_resume():

@@ -101,6 +101,12 @@ def test_only_what_applies_and_is_not_given_is_searched(algo, given, searched):
     )
 
 
+def test_a_search_with_nothing_left_to_search_is_refused():
+    given = {"learning_rate": 0.1, "gamma": 1, "ent_coef": 0, "episodes": 4}
+    with pytest.raises(pg.UsageError, match="Leave some of them out"):
+        pg.tune("CartPole-v1", "reinforce", **given)
+
+
 def test_a_database_error_shows_no_password():
     with pytest.raises(pg.UsageError, match="Cannot open the database") as caught:
         pg.tune("CartPole-v1", storage="nosuch://user:secret@localhost/study")

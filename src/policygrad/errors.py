@@ -56,7 +56,8 @@ def optional(module: str, extra: str) -> Any:
         if error.name != module:
             raise
         raise UsageError(
-            f'This needs {module}, which is not installed: pip install "policygrad[{extra}]"'
+            f"This needs {module}, which is not installed. In your clone of policygrad: "
+            f'pip install ".[{extra}]"'
         ) from None
 
 

@@ -123,6 +123,10 @@ def reading(run: Path, file: str) -> Iterator[None]:
     except FileNotFoundError:
         if (run / DESCRIPTION).exists():
             raise UsageError(f"{run} has no {file}. It may not have got that far yet.") from None
+        if inner := min(run.glob(f"*/{DESCRIPTION}"), default=None):
+            raise UsageError(
+                f"{run} is a folder of runs. Name one of them, such as {inner.parent}."
+            ) from None
         raise UsageError(f"{run} holds no saved run: it has no {DESCRIPTION}.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {run / file}: {error.strerror or error}.") from None

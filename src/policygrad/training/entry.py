@@ -43,9 +43,9 @@ def train(
 
     `env` is a Gymnasium id, `module:Id`, `file.py:factory`, an MDP file, an environment, a vector
     environment, a `CompiledEnv`, or a function that makes one of those. `algorithm` comes from
-    `ppo()`, `a2c()` or `reinforce()`, or is one of their names. `settings` are the run's, such as
-    `total_steps`, `seed`, `out`, `resume` and `config`, and, unless `algorithm` is already made,
-    the algorithm's. Nothing is written without `out`.
+    `ppo()`, `a2c()`, `reinforce()` or `trpo()`, or is one of their names. `settings` are the run's,
+    such as `total_steps`, `seed`, `out`, `resume` and `config`, and, unless `algorithm` is already
+    made, the algorithm's. Nothing is written without `out`.
 
     `callback` gets each update's metrics, and stops the run by returning False. With `seeds`, the
     result holds a run for each.
