@@ -97,6 +97,28 @@ def test_seeds_that_share_a_program_are_each_that_seed_alone(monkeypatch):
         )
 
 
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        pg.ppo(**BATCH, batch_size=50, n_epochs=2),
+        pg.reinforce(episodes=4, net_arch=(8,), estimator="value-baseline"),
+    ],
+    ids=["ppo", "episodes"],
+)
+def test_the_sizes_for_a_gpu_give_the_same_update(algorithm, monkeypatch):
+    def traced_for(backend):
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+        jax.clear_caches()
+        collector, learner = set_up("CartPole-v1", algorithm)
+        experience = collector.collect(learner.policy)
+        update = jax.jit(lambda *given: type(learner).learn(*given)).lower(learner, experience)
+        return update.as_text(), (experience, update.compile()(learner, experience))
+
+    (ours, found), (theirs, expected) = traced_for("gpu"), traced_for("cpu")
+    assert ours != theirs
+    assert_close(found, expected)
+
+
 def test_the_default_device_follows_the_work(monkeypatch):
     asked, cpu = [], jax.local_devices(backend="cpu")
     monkeypatch.setattr(placement, "_WORTH_A_GPU", WORTH_A_GPU)
