@@ -1,66 +1,97 @@
-"""The manual's snippets run, and its commands and links hold."""
+"""The manual's snippets run, and its links hold."""
 
 import re
 import shlex
+import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
-from tiny import save_tiny
+from tiny import save_tiny, save_tiny_judge
 from toys import ROOT
 
 import policygrad as pg
-from policygrad.cli import policygrad
+from policygrad import cli
 from policygrad.envs.task import find_task
-from policygrad.finetunings import ESTIMATORS, plan_finetuning
+from policygrad.finetunings import plan_finetuning
 from policygrad.jobs import plan
 from policygrad.searches import plan_search
-from policygrad.surveys import RUNGS, check_settings, find_estimators
-from policygrad.text.prompts import read_prompts
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS_MORE_HARDWARE = re.compile(r"^accelerate|--n-envs|--device gpu|--coordinator|://")
+LESS_WORK = {  # the last of a repeated flag counts
+    "train": "--total-steps 3000 --eval-episodes 2",
+    "tune": "--total-steps 3000 --eval-episodes 2 --trials 2 --seeds 1 --fresh-seeds 2",
+    "measure": "--batches 8",
+    "finetune": "--total-steps 1 --eval-samples 1",
+}
+
+
+def snippets(page):
+    return re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def blocks(language):
-    pattern = re.compile(rf"```{language}\n(.*?)```", re.DOTALL)
-    return [block for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+    return [text for page in PAGES for kind, text in snippets(page) if kind == language]
 
 
-@pytest.mark.parametrize("snippet", blocks("python"), ids=lambda text: text.splitlines()[-1][:30])
-def test_python_snippets(snippet):
-    if "distilbert/distilgpt2" in snippet:  # a folder of that name spares the download
-        save_tiny("distilbert/distilgpt2", positions=128)
-    names = {}
-    exec(snippet, names)
-    assert (
-        "run" not in names
-        or names["run"].training_return > names["run"].metrics["episode_return"][0]
-    )
+def commands(text):
+    """Each of a shell snippet's lines that starts policygrad, and the words after that."""
+    pattern = r"^((?:srun |accelerate .* -m )?policygrad (.*))"
+    for line, rest in re.findall(pattern, text.replace("\\\n", ""), re.MULTILINE):
+        yield line, shlex.split(rest, comments=True)
 
 
-def test_commands_are_accepted(monkeypatch):
-    monkeypatch.chdir(ROOT)
+@pytest.fixture
+def clone(monkeypatch):
+    """A reader's working folder. Folders with the models' names spare the downloads."""
+    for name in ("examples", "tests"):
+        Path(name).symlink_to(ROOT / name)
+    for name in ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"):
+        save_tiny(name, positions=128)
+    save_tiny_judge("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+
+
+@pytest.mark.usefixtures("clone")
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.stem)
+def test_a_page_runs_from_top_to_bottom(page, capsys):
+    for language, text in snippets(page):
+        if language == "python":
+            exec(text, names := {})
+            if run := names.get("run"):
+                assert run.training_return > run.metrics["episode_return"][0]
+        for line, words in commands(text):
+            if not NEEDS_MORE_HARDWARE.search(line):
+                capsys.readouterr()
+                fewer_seeds = ["--seeds", "2"] * ("--seeds" in words)
+                cli.main([*words, *LESS_WORK.get(words[0], "").split(), *fewer_seeds])
+                assert capsys.readouterr().out, line
+
+
+def test_commands_for_more_hardware_are_accepted(monkeypatch):
     for name in ("STEP_NODELIST", "JOB_ID", "STEP_ID", "STEP_NUM_TASKS", "PROCID"):
         monkeypatch.setenv(f"SLURM_{name}", "2" if name == "STEP_NUM_TASKS" else "1")
-    text = "".join(blocks("sh")).replace("\\\n", "")
-    lines = re.findall(r"^(?:srun |accelerate .* -m )?policygrad (.*)", text, re.MULTILINE)
-    assert lines
-    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
-        given = policygrad.commands[name].make_context(name, arguments).params
-        if name == "train":
+    monkeypatch.chdir(ROOT)
+    planners = {
+        "train": lambda env, algo, **given: find_task(plan(env, algo, given)[0].env),
+        "tune": lambda env, algo, **given: plan_search(env, algo, given),
+        "finetune": lambda model, **given: plan_finetuning(model, given),
+    }
+    checked = set()
+    for line, (name, *arguments) in commands("".join(blocks("sh"))):
+        if NEEDS_MORE_HARDWARE.search(line):
+            given = cli.policygrad.commands[name].make_context(name, arguments).params
             del given["as_json"]
-            if not given["config"]:
-                find_task(plan(given.pop("env"), given.pop("algo"), given)[0].env)
-        elif name == "tune":
-            del given["as_json"]
-            plan_search(given.pop("env"), given.pop("algo"), given)
-        elif name == "finetune":
-            del given["as_json"]
-            read_prompts(plan_finetuning(given.pop("model"), given).prompts)
-        elif name == "measure":
-            for key in ("target", "report", "as_json"):
-                del given[key]
-            named = ESTIMATORS if given["prompts"] else RUNGS
-            find_estimators(check_settings(given).get("estimators", ()), named)
+            planners[name](**given)
+            checked.add(name)
+    assert checked == planners.keys()
+
+
+def test_no_page_takes_another_pages_run_folder():
+    used = [set(re.findall(r"runs/\w+", str(snippets(page)))) for page in PAGES]
+    assert max(Counter(name for names in used for name in names).values()) == 1
 
 
 def test_the_settings_file():

@@ -36,6 +36,16 @@ def save_tiny(folder, words=3, positions=16):
     return folder
 
 
+def save_tiny_judge(folder):
+    """A sentiment classifier with random weights."""
+    config = tiny_model(positions=128).config
+    config.id2label, config.pad_token_id = {0: "NEGATIVE", 1: "POSITIVE"}, 0
+    transformers.GPT2ForSequenceClassification(config).save_pretrained(folder)
+    tokenizer = tiny_tokenizer()
+    tokenizer.pad_token = "<end>"
+    tokenizer.save_pretrained(folder)
+
+
 def every_completion(length, words=3):
     def is_whole(ids):
         return 0 not in ids[:-1] and (ids[-1] == 0 or len(ids) == length)
