@@ -1,17 +1,22 @@
+import gc
 import os
 
 import jax
 import pytest
 from hypothesis import settings
 
+from policygrad import programs
 from policygrad.training import placement
 
 os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's threads would spin against the other test process
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # they share any GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-# Compiling is most of the tests' time, and XLA's older code generator takes under half as long.
-# XLA reads its flags once, so the commands that tests start still compile as a user's do.
+gc.set_threshold(100_000)
+
+# Compiling is most of the tests' time. Not optimising halves it, and so does XLA's older code
+# generator. XLA reads its flags once, so the commands that tests start compile as a user's do.
+programs._OPTIONS["xla_backend_optimization_level"] = 0
 if jax.__version_info__ < (0, 11):
     with pytest.MonkeyPatch.context() as patch:
         flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"

@@ -50,7 +50,8 @@ def test_the_defaults_solve_cartpole():
 
 @pytest.mark.parametrize("name", LADDER)
 def test_every_rung_credits_a_delayed_continuous_action(name):
-    run = pg.train(Target(), estimator=name, total_steps=300_000)
+    batch = 32 if LADDER[name].credit.monte_carlo else 256
+    run = pg.train(Target(), estimator=name, total_steps=1200 * batch)
     learned = run.policy.predict([0.0, 0.0])[0][0] == pytest.approx(0.5, abs=0.15)
     assert learned == (name != "immediate-reward")
 
