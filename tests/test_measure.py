@@ -82,6 +82,11 @@ def test_no_rung_is_sure_to_lower_variance():
     )
 
 
+def test_rounding_is_not_reported_as_variance():
+    found = pg.measure(mdp("to-go-loses"), episodes=1, estimators="td-exact")["td-exact"]
+    assert found.variance.value == found.mse.value == 0
+
+
 def test_value_targets_from_one_state():
     def targets(**changes):
         problem = mdp("three-state", initial=[1, 0, 0], **changes)

@@ -53,6 +53,9 @@ class TargetFindings:
 def judge(observed: Observed, truth: Summary, *, unbiased: bool, fewest: int) -> Findings:
     summary = observed.summary
     verdict, bias_sq = _bias(summary, truth, float(truth.mean @ truth.mean))
+    variance, mse = figures.variance(summary), figures.mse(summary, truth)
+    if summary.is_exact and variance.value <= _ROUNDING * (summary.mean @ summary.mean):
+        variance, mse = Figure.exact(0.0), bias_sq
     cosine = figures.cosine(summary, truth)
     law = BatchSizeLaw(observed, truth, unbiased)
     sizes = [size for size in _PLOTTED_SIZES if size >= fewest]
@@ -60,8 +63,8 @@ def judge(observed: Observed, truth: Summary, *, unbiased: bool, fewest: int) ->
         _method(summary),
         verdict,
         bias_sq,
-        figures.variance(summary),
-        figures.mse(summary, truth),
+        variance,
+        mse,
         Figure.exact(math.nan) if truth.is_zero or summary.is_zero else cosine,
         law.episodes_needed(fewest),
         {size: law.mse(size, biased=verdict == "biased") for size in sizes},
