@@ -12,7 +12,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's threads would spin against the 
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # they share any GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-gc.set_threshold(100_000)
+gc.set_threshold(100_000)  # as the command does: tracing makes many objects to collect
 
 # Compiling is most of the tests' time. Not optimising halves it, and so does XLA's older code
 # generator. XLA reads its flags once, so the commands that tests start compile as a user's do.

@@ -111,7 +111,7 @@ def test_the_sizes_for_a_gpu_give_the_same_update(algorithm, monkeypatch):
         jax.clear_caches()
         collector, learner = set_up("CartPole-v1", algorithm)
         experience = collector.collect(learner.policy)
-        update = jax.jit(lambda *given: type(learner).learn(*given)).lower(learner, experience)
+        update = jax.jit(learning.Learner.learn).lower(learner, experience)
         return update.as_text(), (experience, update.compile()(learner, experience))
 
     (ours, found), (theirs, expected) = traced_for("gpu"), traced_for("cpu")
