@@ -20,7 +20,7 @@ def rows_of_a_run(seed):
     """For each batch: its steps, and the rows of its rollout, its update and its arrays."""
     task, algorithm, rng = find_task("CartPole-v1"), pg.reinforce(), np.random.default_rng(seed)
     policy, total = make_policy(task.spaces, algorithm, rng), DEFAULT_STEPS["reinforce"]
-    learner, chunk = make_learner(policy, algorithm, total, rng), chunk_size(algorithm, policy)
+    learner, chunk = make_learner(policy, algorithm, total, rng), chunk_size(policy)
     collector = make_collector(task, algorithm, np.random.SeedSequence(seed))
     while learner.steps < total:
         experience = collector.collect(learner.policy)

@@ -5,7 +5,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from policygrad import programs
+from policygrad import compiler
 from policygrad.training import placement
 
 os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's threads would spin against the other test process
@@ -16,7 +16,7 @@ gc.set_threshold(100_000)  # as the command does: tracing makes many objects to 
 
 # Compiling is most of the tests' time. Not optimising halves it, and so does XLA's older code
 # generator. XLA reads its flags once, so the commands that tests start compile as a user's do.
-programs._OPTIONS["xla_backend_optimization_level"] = 0
+compiler._OPTIONS["xla_backend_optimization_level"] = 0
 if jax.__version_info__ < (0, 11):
     with pytest.MonkeyPatch.context() as patch:
         flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"

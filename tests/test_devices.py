@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from toys import set_up
 
 import policygrad as pg
-from policygrad import trees
+from policygrad import spread, trees
 from policygrad.crew import ALONE
 from policygrad.envs.task import find_task
 from policygrad.jobs import Job
@@ -45,7 +45,7 @@ def assert_close(ours, theirs, tolerance=2e-5):
     ids=["ppo", "trpo", "episodes"],
 )
 def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
-    monkeypatch.setattr(learning, "_WORTH_A_MESSAGE", 0)
+    monkeypatch.setattr(spread, "_WORTH_A_MESSAGE", 0)
     collector, learner = set_up("CartPole-v1", algorithm)
     experience = jax.device_get(collector.collect(learner.policy))
     expected = learn(learner, experience)
@@ -59,7 +59,7 @@ def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
 @pytest.mark.parametrize("devices", [2, 4])
 def test_cartpole_is_solved(devices, monkeypatch):
     if devices == 2:  # otherwise the policy and the critic take a device each
-        monkeypatch.setattr(learning, "_WORTH_A_MESSAGE", 0)
+        monkeypatch.setattr(spread, "_WORTH_A_MESSAGE", 0)
     run = pg.train("CartPole-v1", total_steps=100_000, device="cpu", devices=devices, out="r")
     assert run.return_mean >= 475
     assert run.device == f"{devices} × CPU"

@@ -1,30 +1,22 @@
 """Compiles the programs that hold an environment or an algorithm, and lets old ones go."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from jaxlib import xla_client
 
+from policygrad import compiler
+from policygrad.compiler import on_cpu
 from policygrad.machine import cores
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _KEPT = 8
 _WORTH_AN_ACCELERATOR = 2**18  # weights
-_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,  # XLA otherwise leaves half of an AVX-512 unit idle
-    "xla_backend_optimization_level": 1,  # higher levels compile for longer, and run no faster
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies of a loop's state
-}
-_NO_SPARE_CORE = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 
 
 def program(function: Function) -> Function:
@@ -38,7 +30,7 @@ def program(function: Function) -> Function:
     def compiled_for(structure: object, mesh: Mesh | None) -> Any:
         # JAX frees a program with the function that it was made from, so each gets its own.
         own: Callable[..., Any] = partial(function)
-        options = _OPTIONS | (_NO_SPARE_CORE if (mesh.size if mesh else 1) >= cores() else {})
+        options = compiler.options(spare_core=(mesh.size if mesh else 1) < cores())
         if mesh is not None:
             own = jax.shard_map(own, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)
         return jax.jit(own, compiler_options=options)
@@ -49,12 +41,6 @@ def program(function: Function) -> Function:
         return compiled_for(structure, next(filter(None, meshes), None))(*inputs)
 
     return cast(Function, run)
-
-
-def on_cpu() -> bool:
-    """Whether what is traced now is for the CPU."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return getattr(device, "platform", device or jax.default_backend()) == "cpu"
 
 
 def unrolling(steps: int) -> int:
@@ -69,17 +55,10 @@ def bound(function: Callable[..., Any], first: Any) -> Callable[..., Any]:
     """
     leaves, structure = jax.tree.flatten(first)
     if on_cpu() or sum(map(np.size, leaves)) < _WORTH_AN_ACCELERATOR:
-        leaves = jax.device_put(list(map(np.asarray, leaves)), _this_thread())
+        leaves = jax.device_put(list(map(np.asarray, leaves)), compiler.blocking_cpu_device())
     else:
         leaves = [jax.device_put(leaf).addressable_data(0) for leaf in leaves]
     return partial(_on_leaves(function, structure), leaves)
-
-
-@cache
-def _this_thread() -> Any:
-    """A CPU device that works in the caller's thread. JAX's own takes 60 µs to wake another."""
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return client.local_devices()[0]
 
 
 @lru_cache(2 * _KEPT)

@@ -12,11 +12,11 @@ from jax import Array
 
 from policygrad import spread
 from policygrad.collect.experience import SEGMENT, Experience, by_episode, segment_keys
+from policygrad.compiler import on_cpu
 from policygrad.envs.protocol import view_of
 from policygrad.errors import UsageError
 from policygrad.policies.distributions import draw_noise
 from policygrad.policies.policy import Policy
-from policygrad.programs import on_cpu
 
 _LARGEST_CONSTANT = 2**14
 _FEW_COPIES = 8
@@ -76,15 +76,19 @@ class Rollouts(eqx.Module):
 
         # With few copies, the loop itself is much of a step.
         unroll = 1 + (self.n_envs < _FEW_COPIES) if on_cpu() else 4
-        draws = spread.own((noise, fresh_states, step_keys), axis=1)
-        copies, steps = jax.lax.scan(one_step, spread.own(copies, 0), draws, unroll=unroll)
-        before, distribution, action, reward, terminated, state, memory = spread.joined(steps, 1)
+        devices = max(spread.shards(), spread.devices_for(rows * self.n_envs, policy.actor))
+        devices = 1 if self.n_envs % devices else devices
+        draws = spread.own((noise, fresh_states, step_keys), 1, devices)
+        copies, steps = jax.lax.scan(one_step, spread.own(copies, 0, devices), draws, unroll=unroll)
+        last, steps = spread.joined((jax.tree.map(lambda x: x[None], copies), steps), 1, devices)
+        copies = jax.tree.map(lambda x: x[0], last)
+        before, distribution, action, reward, terminated, state, memory = steps
         observation, mask = jax.vmap(view)(before.state)
         next_observation, next_mask = jax.vmap(view)(state)
         valid = jnp.ones(shape, bool)
         if valid.size > _LARGEST_CONSTANT:  # XLA would work through it while compiling
             valid = jax.lax.optimization_barrier(valid)
-        return spread.joined(copies, 0), Experience(
+        return copies, Experience(
             observation=observation,
             action=action,
             log_prob=distribution.log_prob(action),

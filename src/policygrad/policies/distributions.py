@@ -33,15 +33,29 @@ class Categorical(NamedTuple):
         return jnp.argmax(self.logits, axis=-1).astype(jnp.float32)
 
     def log_prob(self, action: Array) -> Array:
-        return pick(jax.nn.log_softmax(self.logits), action).sum(axis=-1)
+        _, log_probs = self._probabilities()
+        chosen = jax.nn.one_hot(action.ravel().astype(int), len(log_probs), dtype=bool, axis=0)
+        return self._total(jnp.where(chosen, log_probs, 0.0))
 
     def entropy(self) -> Array:
-        log_probs = jax.nn.log_softmax(self.logits)
-        return -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1).sum(axis=-1)
+        probs, log_probs = self._probabilities()
+        return -self._total(probs * log_probs)
 
     def kl(self, other: Any) -> Array:
-        ours, theirs = jax.nn.log_softmax(self.logits), jax.nn.log_softmax(other.logits)
-        return jnp.sum(jnp.exp(ours) * (ours - theirs), axis=(-2, -1))
+        (probs, ours), (_, theirs) = self._probabilities(), other._probabilities()
+        return self._total(probs * (ours - theirs))
+
+    def _probabilities(self) -> tuple[Array, Array]:
+        """With their logarithms. Options come first, since a short last axis is not vectorised."""
+        logits = self.logits.reshape(-1, self.logits.shape[-1]).T
+        logits -= jax.lax.stop_gradient(logits.max(axis=0))[None]
+        odds = jnp.exp(logits)
+        total = odds.sum(axis=0)
+        return odds / total[None], logits - jnp.log(total)[None]
+
+    def _total(self, terms: Array) -> Array:
+        """The sum over the options and the choices, of terms laid out as `_probabilities` are."""
+        return terms.sum(axis=0).reshape(self.logits.shape[:-1]).sum(axis=-1)
 
 
 class Gaussian(NamedTuple):

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from policygrad.algorithms import Algorithm
+from policygrad.compiler import product
 from policygrad.errors import UsageError
-from policygrad.policies.networks import orthogonal, product
+from policygrad.policies.networks import orthogonal
 from policygrad.spaces.layout import Leaf
 from policygrad.spaces.observations import Observations
 

@@ -1,7 +1,6 @@
 """The networks. They start from NumPy, which spares a run the compiling of its initialisers."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -14,8 +13,8 @@ from numpy.typing import NDArray
 
 from policygrad import usercode
 from policygrad.algorithms import Algorithm
+from policygrad.compiler import precision, product
 from policygrad.errors import UsageError
-from policygrad.programs import on_cpu
 
 
 class MLP(eqx.Module):
@@ -97,7 +96,7 @@ class Own(eqx.Module):
     def _batched(self, *inputs: Array) -> Any:
         structure, untrained = self.fixed.rest
         module = eqx.combine(jax.tree.unflatten(structure, self.trained), untrained)
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision(precision()):
             return jax.vmap(lambda *example: module(*example))(*inputs)
 
 
@@ -133,33 +132,6 @@ def make_mlp(
     weights = [orthogonal(shape, gain, rng) for shape, gain in zip(shapes, gains, strict=True)]
     biases = [np.zeros(width, np.float32) for _, width in shapes]
     return MLP(jax.device_put(weights), jax.device_put(biases), algorithm.activation)
-
-
-# In full precision. A GPU otherwise keeps three digits of each factor.
-_contract = partial(jnp.einsum, precision="highest")
-
-
-@jax.custom_jvp
-def product(inputs: Array, weight: Array) -> Array:
-    return _contract("ni,io->no", inputs, weight)
-
-
-def _by_weight(change: Array, _: Array, inputs: Array, weight: Array) -> Array:
-    """inputs @ change, laid out so that JAX's transpose of it sums along adjacent numbers.
-
-    A weight's gradient is a sum over rows, which XLA's CPU code is otherwise slow at.
-    """
-    kept: Any = jax.lax.optimization_barrier
-    if not on_cpu() or len(inputs) < min(weight.shape):
-        return _contract("ni,io->no", inputs, change)
-    if weight.shape[0] <= weight.shape[1]:
-        return _contract("in,io->no", kept(inputs.T), change)
-    return jnp.transpose(kept(_contract("oi,ni->on", kept(change.T), inputs)))
-
-
-product.defjvps(
-    lambda change, _, inputs, weight: _contract("ni,io->no", change, weight), _by_weight
-)
 
 
 def orthogonal(

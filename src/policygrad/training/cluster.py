@@ -10,8 +10,6 @@ from functools import cache, partial
 from typing import Any
 
 import jax
-from jax._src import distributed, xla_bridge
-from jaxlib import _jax
 
 from policygrad.crew import ALONE, Crew
 from policygrad.errors import UsageError, WorkerError, exit_status
@@ -40,6 +38,10 @@ def joined(job: Job) -> Iterator[Crew]:
 
 @cache
 def _join(coordinator: str, processes: int, rank: int, devices: int) -> Crew:
+    # These are private to JAX, so only a run in several processes depends on them.
+    from jax._src import distributed, xla_bridge
+    from jaxlib import _jax
+
     if xla_bridge.backends_are_initialized():
         raise UsageError("A process can join others only once, and before it first uses JAX.")
     here = _address_towards(coordinator, binds=rank == 0)

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from policygrad.compiler import precision
 from policygrad.training.rows import Rows, shuffle_draws, sum_over
 
 Network = TypeVar("Network")
@@ -69,7 +70,8 @@ def descend(
             descent.sharded,
         )
         gradient = ravel_pytree(gradient)[0]
-        gradient *= jnp.minimum(1.0, descent.max_grad_norm / jnp.linalg.norm(gradient))
+        norm = jnp.sqrt(jnp.vdot(gradient, gradient, precision=precision()))
+        gradient *= jnp.minimum(1.0, descent.max_grad_norm / norm)
         direction, optimizer_state = _DIRECTIONS[descent.optimizer].update(
             gradient, optimizer_state
         )

@@ -8,18 +8,19 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from policygrad import spread
 from policygrad.algorithms import Algorithm
 from policygrad.collect.experience import Experience
+from policygrad.compiler import on_cpu
 from policygrad.estimators import Batch, lambda_return
 from policygrad.estimators.arrays import shift_up
 from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.policy import Actor, Policy
-from policygrad.programs import on_cpu
 from policygrad.training.rows import Rows, Spans, map_rows
 from policygrad.training.samples import Samples, for_policy
 
-_SMALL_CHUNK = 64
-_IMAGE_CHUNK = 32  # more would fall out of the processor's cache
+_SMALL_CHUNK, _FEWEST_ROWS = 64, 16
+_CHUNK, _IMAGE_CHUNK = 256, 32  # more would fall out of the processor's cache
 _ACCELERATOR_CHUNK, _ACCELERATOR_IMAGE_CHUNK = 2**17, 2048
 
 
@@ -31,13 +32,11 @@ class Values(NamedTuple):
     q_values: Any = None
 
 
-def chunk_size(algorithm: Algorithm, policy: Policy) -> int:
+def chunk_size(policy: Policy) -> int:
     """Rows that go through a network at once. Whole episodes leave the last chunk part empty."""
     if not on_cpu():
         return _ACCELERATOR_IMAGE_CHUNK if policy.grouping.images else _ACCELERATOR_CHUNK
-    if policy.grouping.images:
-        return _IMAGE_CHUNK
-    return 256 if algorithm.episodes else 2048
+    return _IMAGE_CHUNK if policy.grouping.images else _CHUNK
 
 
 def make_batch(
@@ -67,7 +66,7 @@ def make_batch(
         batch = batch._replace(score_norms=score_norms(policy.actor, samples, columns))
     if critic is None:
         return batch
-    values = critic_values(experience, policy, critic, key, chunk_size(algorithm, policy), full)
+    values = critic_values(experience, policy, critic, key, chunk_size(policy), full)
     return batch._replace(**values._asdict())
 
 
@@ -83,7 +82,7 @@ def critic_values(
     flat, shape = experience.flat(), experience.valid.shape
     steps = Rows.where(flat.valid, full=full)
 
-    def state_values(seen: Any, wanted: Rows, key: Array, chunk: int) -> Array:
+    def state_values(seen: Any, wanted: Rows, key: Array, chunk: int, devices: int = 1) -> Array:
         def evaluate(rows: Rows) -> Array:
             return critic.state_value(
                 policy.inputs(*rows.take(seen)),
@@ -91,21 +90,21 @@ def critic_values(
                 jax.random.fold_in(key, rows.index[0]),
             )
 
-        return return_scale * map_rows(wanted, evaluate, chunk).reshape(shape)
+        return return_scale * map_rows(wanted, evaluate, chunk, devices).reshape(shape)
 
     def action_values(rows: Rows) -> Array:
         return critic(policy.inputs(*rows.take(flat.seen)), rows.take(flat.action))
 
-    keys = jax.random.split(key)
-    values = state_values(flat.seen, steps, keys[0], chunk)
+    keys, devices = jax.random.split(key), spread.devices_for(flat.valid.size, critic)
+    values = state_values(flat.seen, steps, keys[0], chunk, devices)
     # A successor's value is the next row's, unless a time limit or the rollout's end came between.
     follows = shift_up(experience.valid, 1) & ~experience.ended
     cut = experience.valid & ~follows & ~experience.terminated
-    few = _SMALL_CHUNK if on_cpu() else min(2 * shape[1], chunk)
+    few = min(max(2 * shape[1], _FEWEST_ROWS), chunk)
     cut_values = state_values(flat.seen_next, Rows.where(cut.ravel()), keys[1], few)
     q_values = None
     if scaled.kind == "q":
-        q_values = return_scale * map_rows(steps, action_values, chunk).reshape(shape)
+        q_values = return_scale * map_rows(steps, action_values, chunk, devices).reshape(shape)
     return Values(values, jnp.where(follows, shift_up(values, 1), cut_values), q_values)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -33,7 +34,6 @@ from policygrad.training.samples import Samples, for_policy
 # Batches of whole episodes are large and few, so one step on each would leave the critic behind.
 _CRITIC_MINIBATCH = 256
 _FEWEST_WINDOWS = 8  # at once, since a recurrence costs little more for several than for one
-_WORTH_A_MESSAGE = 2**23  # a minibatch's rows times the weights
 _NONE: Any = np.full(1, np.nan, np.float32)
 
 # Real-valued settings are a program's inputs, so changing one does not compile it again.
@@ -88,12 +88,12 @@ class Learner(eqx.Module):
             weights = Moments.of(weights, flat.valid).standardize(weights)
 
         samples, sharded = Samples.of(policy, flat, weights), self._worth_sharding(flat.valid.size)
-        improve_actor = partial(
-            self._improve_actor, samples, experience, rows, gain, shuffle_key, sharded
+        improve_actor, read_noise = self._actor_tasks(
+            samples, experience, rows, gain, shuffle_key, sharded
         )
         critic_optimizer, value_loss, explained = self.critic_optimizer, _NONE, _NONE[0]
         if critic is None:
-            for_actor = improve_actor()
+            for_actor, noise = improve_actor(), read_noise()
         else:
             targets = value_targets(batch, algorithm)
             improve_critic = partial(
@@ -106,18 +106,18 @@ class Learner(eqx.Module):
                 rows,
                 shuffle_key,
             )
+            # The critic's steps cost less than the policy's, so its device also reads the noise.
+            tasks = improve_actor, lambda: (*improve_critic(), read_noise())
             like = (
-                (policy.actor, self.actor_optimizer, self.noise, _NONE.repeat(3)),
-                (critic, critic_optimizer, _NONE),
+                (policy.actor, self.actor_optimizer, _NONE.repeat(3)),
+                (critic, critic_optimizer, _NONE, self.noise),
             )
-            for_actor, (critic, critic_optimizer, value_loss) = (
-                (improve_actor(), improve_critic())
-                if sharded
-                else spread.side_by_side(improve_actor, improve_critic, like)
+            for_actor, (critic, critic_optimizer, value_loss, noise) = (
+                (tasks[0](), tasks[1]()) if sharded else spread.side_by_side(*tasks, like)
             )
             predictions = batch.values if batch.q_values is None else batch.q_values
             explained = explained_variance(jnp.asarray(predictions), targets, experience.valid)
-        actor, actor_optimizer, noise, diagnostics = for_actor
+        actor, actor_optimizer, diagnostics = for_actor
         metrics = summarize(experience, returns[:, 0], self._step_size(), diagnostics, noise)
         metrics = metrics._replace(value_loss=value_loss[0], explained_variance=explained)
 
@@ -147,10 +147,10 @@ class Learner(eqx.Module):
     def _worth_sharding(self, steps: int) -> bool:
         """If minibatches are not, the policy and the critic take a device each instead."""
         rows = min(self.algorithm.batch_size or steps, steps)
-        work = rows * sum(leaf.size for leaf in jax.tree.leaves(self.policy.actor))
-        return spread.shards() > 1 and (self.critic is None or work >= _WORTH_A_MESSAGE)
+        is_large = spread.devices_for(rows, self.policy.actor) > 1
+        return spread.shards() > 1 and (self.critic is None or is_large)
 
-    def _improve_actor(
+    def _actor_tasks(
         self,
         steps: Samples,
         experience: Experience,
@@ -158,7 +158,8 @@ class Learner(eqx.Module):
         gain: Array | float,
         key: Array,
         sharded: bool,
-    ) -> tuple[Actor, optax.OptState, GradientNoise, Array]:
+    ) -> tuple[Callable[[], tuple[Actor, optax.OptState, Array]], Callable[[], GradientNoise]]:
+        """Two functions for any device to run: one improves the actor, and one reads its noise."""
         algorithm, actor, length = self.algorithm, self.policy.actor, len(experience.valid)
         window = 1
         if experience.memory is not None:
@@ -177,18 +178,22 @@ class Learner(eqx.Module):
             algorithm.max_grad_norm,
             algorithm.n_epochs,
             algorithm.batch_size and max(algorithm.batch_size // window, 1),
-            max(chunk_size(algorithm, self.policy) // window, _FEWEST_WINDOWS),
+            max(chunk_size(self.policy) // window, _FEWEST_WINDOWS),
             sharded,
         )
-        if algorithm.optimizer == "natural":
-            limit, optimizer = self._step_size() / share, self.actor_optimizer
-            improved, diagnostics = natural_step(loss, actor, samples, rows, limit, descent, key)
-        else:
-            improved, optimizer, diagnostics = descend(
-                descent, loss, actor, self.actor_optimizer, samples, rows, key
-            )
-        noise = self.noise.after(descent, loss, actor, samples, present, count)
-        return improved, optimizer, noise, share * diagnostics
+
+        def improve() -> tuple[Actor, optax.OptState, Array]:
+            optimizer = self.actor_optimizer
+            if algorithm.optimizer == "natural":
+                limit = self._step_size() / share
+                improved, means = natural_step(loss, actor, samples, rows, limit, descent, key)
+            else:
+                improved, optimizer, means = descend(
+                    descent, loss, actor, optimizer, samples, rows, key
+                )
+            return improved, optimizer, share * means
+
+        return improve, partial(self.noise.after, descent, loss, actor, samples, present, count)
 
     def _critic_descent(self, sharded: bool) -> Descent:
         algorithm = self.algorithm
@@ -198,7 +203,7 @@ class Learner(eqx.Module):
             algorithm.max_grad_norm,
             algorithm.n_epochs,
             algorithm.batch_size or (_CRITIC_MINIBATCH if algorithm.episodes else None),
-            chunk_size(algorithm, self.policy),
+            chunk_size(self.policy),
             sharded,
         )
 

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from policygrad.policies.networks import product
+from policygrad.compiler import on_cpu
 from policygrad.policies.policy import Actor
-from policygrad.programs import on_cpu
 from policygrad.training.descent import Descent, Loss
 from policygrad.training.rows import Rows, Spans
 
@@ -80,7 +79,6 @@ def _read(loss: Loss, actor: Actor, samples: Any, valid: Array, chunk: int) -> t
         lambda rows: ravel_pytree(jax.grad(chunk_loss)(actor, rows))[0], lambda sums: sums, chunk
     )
     # Between independent groups only the signal is left. Each group's own product has noise too.
-    products = product(estimates, estimates.T)
-    own = jnp.trace(products) / groups
-    signal = (jnp.sum(products) / groups - own) / (groups - 1)
+    own = jnp.sum(estimates**2) / groups
+    signal = (jnp.sum(estimates.sum(axis=0) ** 2) / groups - own) / (groups - 1)
     return signal, (own - signal) * width / columns

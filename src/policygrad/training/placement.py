@@ -3,7 +3,6 @@
 import threading
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -11,10 +10,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxlib import xla_client
 
 from policygrad import trees
 from policygrad.algorithms import Algorithm, most_steps
+from policygrad.compiler import cpu_devices
 from policygrad.crew import Crew
 from policygrad.envs.task import Task
 from policygrad.errors import UsageError
@@ -80,7 +79,7 @@ def place(job: Job, algorithm: Algorithm, task: Task, crew: Crew) -> Placement:
         work = algorithm.n_epochs * weights  # for each step, and unknown in a user's network
         is_suited = work * steps >= _WORTH_A_PAIR and work * most <= _MOST_FOR_A_PAIR
         if is_suited and algorithm.estimator.critic and not algorithm.own_network:
-            mesh = Mesh(np.array(_cpu_devices(2)), (PAIR,))
+            mesh = Mesh(np.array(pair), (PAIR,)) if (pair := cpu_devices(2)) else None
     return Placement(home, mesh, crew, 1 if platform == "cpu" else at_once)
 
 
@@ -99,8 +98,8 @@ def _weights(algorithm: Algorithm, task: Task) -> int:
 
 
 def _all_devices(platform: str, count: int, crew: Crew) -> list[Any]:
-    if platform == "cpu" and crew.size == 1:
-        return _cpu_devices(count)
+    if platform == "cpu" and crew.size == 1 and cpu_devices(count):
+        return cpu_devices(count)
     return [each for rank in range(crew.size) for each in _local_devices(platform, count, rank)]
 
 
@@ -116,16 +115,9 @@ def _local_devices(platform: str, count: int, process: int | None = None) -> lis
     if len(devices) < count:
         raise UsageError(
             f"devices is {count}, but JAX finds {len(devices)} × {devices[0].device_kind}. "
-            "Lower it, or set device to cpu."
+            f"Lower it, or set {'JAX_NUM_CPU_DEVICES' if platform == 'cpu' else 'device to cpu'}."
         )
     return devices[:count]
-
-
-@cache
-def _cpu_devices(count: int) -> list[Any]:
-    """Of a client of their own, since JAX's number of them is fixed once it has started."""
-    client: Any = xla_client.make_cpu_client(num_devices=count)
-    return list(client.local_devices())
 
 
 def _require_even_shares(algorithm: Algorithm, parts: int, crew: Crew) -> None:

@@ -34,6 +34,8 @@ class Rows(eqx.Module):
 
     def part(self, number: Array | int, size: int) -> "Rows":
         """The `number`th run of `size` rows."""
+        if isinstance(self.count, int) and self.count % size == 0:  # none is short, or needs a mask
+            return Rows(jax.lax.dynamic_slice_in_dim(self.index, number * size, size), size)
         places = number * size + jnp.arange(size)
         return Rows(
             self.index.at[places].get(mode="clip"), jnp.clip(self.count - number * size, 0, size)
@@ -50,6 +52,8 @@ class Rows(eqx.Module):
         return (self.count + size - 1) // size
 
     def mask(self) -> Any:
+        if isinstance(self.count, int) and self.count == self.index.size:
+            return jnp.ones(self.count, bool)
         return jnp.arange(self.index.size) < self.count
 
     def take(self, samples: Any) -> Any:
@@ -121,14 +125,20 @@ def _add_up(term: Callable[[Array | int], Any], count: Array) -> Any:
     )
 
 
-def map_rows(rows: Rows, function: Callable[[Rows], Array], chunk: int) -> Array:
-    """One number from `function` for each of the rows, and 0 for the rest of the batch."""
+def map_rows(rows: Rows, function: Callable[[Rows], Array], chunk: int, devices: int = 1) -> Array:
+    """One number from `function` for each of the rows, and 0 for the rest of the batch.
+
+    Several devices take the chunks in turn.
+    """
     size = rows.index.size
     chunk = min(chunk, size)
 
+    first, parts = spread.shard_number() if devices > 1 else 0, rows.parts(chunk)
+
     def fill(number: Array, results: Array) -> Array:
-        part = rows.part(number, chunk)
+        part = rows.part(first + devices * number, chunk)
         return results.at[jnp.where(part.mask(), part.index, size)].set(function(part), mode="drop")
 
-    results: Array = jax.lax.fori_loop(0, rows.parts(chunk), fill, jnp.zeros(size, jnp.float32))
-    return results
+    turns = (parts - first + devices - 1) // devices
+    results: Array = jax.lax.fori_loop(0, turns, fill, jnp.zeros(size, jnp.float32))
+    return spread.added(results) if devices > 1 else results
