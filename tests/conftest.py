@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import jax
 import pytest
@@ -14,17 +15,27 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 gc.set_threshold(100_000)  # as the command does: tracing makes many objects to collect
 
-# Compiling is most of the tests' time. Not optimising halves it, and so does XLA's older code
-# generator. XLA reads its flags once, so the commands that tests start compile as a user's do.
-compiler._OPTIONS["xla_backend_optimization_level"] = 0
-if jax.__version_info__ < (0, 11):
-    with pytest.MonkeyPatch.context() as patch:
-        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-        patch.setenv("XLA_FLAGS", flags)
-        jax.devices()
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Compiling is most of the tests' time, so only `-m slow` compiles as a user's run does.
+
+    Not optimising halves it, and so does the older code generator in JAX 0.10. XLA reads its flags
+    once, so they do not reach the commands that tests start.
+    """
+    if config.option.markexpr == "slow":
+        return
+    compiler._OPTIONS["xla_backend_optimization_level"] = 0
+    if compiler._IS_0_10:
+        with pytest.MonkeyPatch.context() as patch:
+            flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+            patch.setenv("XLA_FLAGS", flags)
+            jax.devices()
 
 
 @pytest.fixture(scope="session", autouse=True)

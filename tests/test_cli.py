@@ -54,10 +54,11 @@ def test_train_then_eval(cache):
     assert scored == {"episodes": 30} | {key: result[key] for key in ("return_mean", "return_std")}
     assert "differ" in run("eval", result["run"], "--env", "Acrobot-v1").stderr
 
-    programs = set(cache.iterdir())
+    programs = set(cache.rglob("*"))
     summary = run("train", "CartPole-v1", "--total-steps", 9, "--seed", 1, "--learning-rate", 0.1)
     assert "policygrad eval runs/CartPole-v1-ppo-2" in summary.stdout
-    assert set(cache.iterdir()) == programs != set()
+    assert set(cache.rglob("*")) == programs
+    assert any((cache / "programs").iterdir())
 
 
 def test_a_terminal_gets_a_live_display():

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from policygrad import compiler
+from policygrad import compiler, program_cache
 from policygrad.compiler import on_cpu
 from policygrad.machine import cores
 
@@ -27,18 +27,19 @@ def program(function: Function) -> Function:
     """
 
     @lru_cache(_KEPT)
-    def compiled_for(structure: object, mesh: Mesh | None) -> Any:
+    def compiled_for(structure: object, mesh: Mesh | None, for_cpu: bool) -> Any:
         # JAX frees a program with the function that it was made from, so each gets its own.
         own: Callable[..., Any] = partial(function)
         options = compiler.options(spare_core=(mesh.size if mesh else 1) < cores())
         if mesh is not None:
             own = jax.shard_map(own, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)
-        return jax.jit(own, compiler_options=options)
+        kept = for_cpu and program_cache.cached(own, options, mesh, (function, structure))
+        return kept or jax.jit(own, compiler_options=options)
 
     def run(*inputs: Any) -> Any:
         leaves, structure = jax.tree.flatten(inputs)
         meshes = (getattr(getattr(leaf, "sharding", None), "mesh", None) for leaf in leaves)
-        return compiled_for(structure, next(filter(None, meshes), None))(*inputs)
+        return compiled_for(structure, next(filter(None, meshes), None), on_cpu())(*inputs)
 
     return cast(Function, run)
 

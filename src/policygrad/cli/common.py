@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Plan = TypeVar("Plan", Job, Finetuning)
 
-_CACHE_BYTES = 2**29
+_CACHE_BYTES = 3 * 2**27  # with `program_cache`'s, 512 MB
 
 
 @contextmanager
@@ -34,12 +34,14 @@ def running() -> Iterator[None]:
     import jax
     import platformdirs
 
+    from policygrad import program_cache
+
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("policygrad"))
         jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     sys.path.append("")  # so that module:Id finds a module in the working folder
-    with speaking():
+    with speaking(), program_cache.turned_on():
         yield
 
 
