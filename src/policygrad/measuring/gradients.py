@@ -1,5 +1,6 @@
 """Turns the weights of many estimators into gradients, through the loss that training descends."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from policygrad.algorithms import PRESETS
 from policygrad.collect.experience import Experience
+from policygrad.compiler import product
 from policygrad.measuring.episodes import Episodes, padded, rows_at_once
 from policygrad.measuring.tallies import FOLDING_BLUR, MOST_COORDINATES, ROUNDING_BLUR
 from policygrad.policies.policy import Actor, Policy
@@ -21,6 +23,7 @@ from policygrad.training.rows import Rows, Spans
 from policygrad.training.samples import Samples
 
 _CHUNK, _EPISODES_IN_A_CHUNK = 128, 8
+_FEW_PARAMETERS, _MANY_ESTIMATORS = 2**13, 8  # a chunk's scores then fit in the cache, and repay it
 
 
 def objectives(actor: Actor, samples: Samples) -> Array:
@@ -106,21 +109,33 @@ def _score_norms(policy: Policy, block: _Block) -> Array:
 def _estimates(policy: Policy, signs: Array | None, block: _Block) -> Array:
     samples = block.samples(policy)
 
-    def gradients(rows: Rows) -> Any:
+    def total(actor: Actor, chunk: Samples, weights: Array, mask: Array | None) -> Array:
+        return jnp.sum(objectives(actor, chunk._replace(signal=weights)), where=mask)
+
+    def by_estimator(rows: Rows) -> Any:
+        """The forward pass does not depend on the weights, so one serves every estimator."""
         chunk: Samples = rows.take(samples)
+        gradient = partial(jax.grad(total), policy.actor, chunk, mask=rows.mask())
+        return jax.vmap(gradient, in_axes=-1)(chunk.signal)
 
-        def total(actor: Actor, weights: Array) -> Array:
-            return jnp.sum(objectives(actor, chunk._replace(signal=weights)), where=rows.mask())
-
-        # The forward pass does not depend on the weights, so one serves every estimator.
-        return jax.vmap(jax.grad(total), in_axes=(None, -1))(policy.actor, chunk.signal)
+    def by_step(rows: Rows) -> Any:
+        """Nor does a step's score, so one product can weigh the scores for every estimator."""
+        chunk: Samples = rows.take(samples)
+        score = partial(jax.grad(total), policy.actor, weights=jnp.ones(1), mask=None)
+        scores = jax.vmap(score)(jax.tree.map(lambda array: array[:, None], chunk))
+        weights = jnp.where(rows.mask()[None], chunk.signal.T, 0.0)
+        return jax.tree.map(lambda each: product(weights, each.reshape(len(each), -1)), scores)
 
     def finish(gradients: Any) -> Array:
         flat: Array = jax.vmap(lambda gradient: ravel_pytree(gradient)[0])(gradients)
         return flat if signs is None else _fold(flat, signs)
 
-    chunk = _CHUNK if block.windows is None else _EPISODES_IN_A_CHUNK
-    return Spans(block.firsts, block.lengths).map_sums(gradients, finish, chunk)
+    spans, parameters = Spans(block.firsts, block.lengths), ravel_pytree(policy.actor)[0].size
+    if block.windows is not None:
+        return spans.map_sums(by_estimator, finish, _EPISODES_IN_A_CHUNK)
+    if parameters <= _FEW_PARAMETERS and block.weights.shape[1] >= _MANY_ESTIMATORS:
+        return spans.map_sums(by_step, finish, _CHUNK // 2)
+    return spans.map_sums(by_estimator, finish, _CHUNK)
 
 
 def _fold(gradients: Any, signs: Array) -> Array:

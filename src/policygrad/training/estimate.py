@@ -20,7 +20,7 @@ from policygrad.training.rows import Rows, Spans, map_rows
 from policygrad.training.samples import Samples, for_policy
 
 _SMALL_CHUNK, _FEWEST_ROWS = 64, 16
-_CHUNK, _IMAGE_CHUNK = 256, 32  # more would fall out of the processor's cache
+_CHUNK, _IMAGE_CHUNK = 256, 16  # more would fall out of the processor's cache
 _ACCELERATOR_CHUNK, _ACCELERATOR_IMAGE_CHUNK = 2**17, 2048
 
 
