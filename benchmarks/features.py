@@ -4,7 +4,6 @@ import argparse
 import json
 import subprocess
 import sys
-import time
 import timeit
 from functools import partial
 from statistics import median
@@ -18,30 +17,29 @@ import policygrad as pg
 
 def training(env, algorithm, steps, **settings):
     run = pg.train(env, algorithm, total_steps=steps, eval_episodes=1, device="cpu", **settings)
-    return run.steps_per_second, run.compile_seconds
+    return run.steps_per_second
 
 
 def measuring():
     def seconds():
         return timeit.timeit(lambda: pg.measure("CartPole-v1", batches=200, episodes=16), number=1)
 
-    first, later = seconds(), seconds()
-    return 200 / later, first - later
+    seconds()  # compiles
+    return 200 / seconds()
 
 
 def predicting():
     policy = pg.train("CartPole-v1", "a2c", total_steps=1, eval_episodes=1).policy
-    observation, started = gym.make("CartPole-v1").reset(seed=0)[0], time.perf_counter()
+    observation, _ = gym.make("CartPole-v1").reset(seed=0)
     policy.predict(observation)
-    compiling = time.perf_counter() - started
-    return 30_000 / timeit.timeit(lambda: policy.predict(observation), number=30_000), compiling
+    return 30_000 / timeit.timeit(lambda: policy.predict(observation), number=30_000)
 
 
 def own_network(inputs, outputs, key):
     return eqx.nn.MLP(inputs, outputs, 64, 2, key=key)
 
 
-# Each returns a rate, and the seconds spent compiling.
+# Each returns a rate, without compiling.
 FEATURES = {
     "ppo": partial(training, "CartPole-v1", "ppo", 500_000),
     "a2c": partial(training, "CartPole-v1", "a2c", 1_000_000),
@@ -72,18 +70,15 @@ def main():
     if arguments.once:
         print(json.dumps(FEATURES[arguments.names[0]]()))
         return
-    print("| feature | a second | the other's | ratio (range) | compiling, s | the other's |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| feature | a second | the other's | ratio (range) |")
+    print("|---|--:|--:|--:|")
     for name in arguments.names:
         pythons = sys.executable, arguments.other
         rounds = [[run(python, name) for python in pythons] for _ in range(arguments.rounds)]
-        ratios = [ours[0] / theirs[0] for ours, theirs in rounds]
-        rates, waits = (
-            " | ".join(f"{median(pair[side][part] for pair in rounds):{form}}" for side in (0, 1))
-            for part, form in enumerate([",.0f", ".1f"])
-        )
+        ratios = [ours / theirs for ours, theirs in rounds]
+        rates = " | ".join(f"{median(side):,.0f}" for side in zip(*rounds, strict=True))
         lead = f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
-        print(f"| {name} | {rates} | {lead} | {waits} |", flush=True)
+        print(f"| {name} | {rates} | {lead} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ class Workload(NamedTuple):
     seeds: int = 1
     device: str = "cpu"
     activation: str = "tanh"
+    net_arch: tuple[int, ...] = (64, 64)
 
 
 WORKLOADS = {
@@ -33,6 +34,11 @@ WORKLOADS = {
     "wide": Workload("CartPole-v1", 64, 128, 2048, 4, {"rejax": 2**21, "sb3": 2**17}),
     "record": Workload("Pendulum-v1", 4, 1024, 256, 2, {"matrix": 2**21}, activation="relu"),
     "16 seeds": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**17}, seeds=16),
+    # No code was tuned on these two.
+    "medium": Workload("Acrobot-v1", 32, 64, 512, 5, {"rejax": 2**20}),
+    "large networks": Workload(
+        "CartPole-v1", 32, 128, 1024, 3, {"rejax": 2**19}, net_arch=(256, 256)
+    ),
     "4,096 copies": Workload("CartPole-v1", 4096, 128, 2**15, 4, {"rejax": 2**25}, device="gpu"),
     "256 seeds": Workload("CartPole-v1", 4, 128, 128, 4, {"rejax": 2**18}, 256, device="gpu"),
     "a2c": Workload("CartPole-v1", 16, 16, None, 1, {"sb3": 2**17}),
@@ -64,6 +70,7 @@ def policygrad(work, seed):
         seed=seed * work.seeds,
         seeds=work.seeds if work.seeds > 1 else None,
         activation=work.activation,
+        net_arch=work.net_arch,
         eval_episodes=1,
         device=work.device,
     )
@@ -81,6 +88,8 @@ def first_and_last(returns):
 def matrix(work, seed):
     """The steps a second that one core would take, if they cost only their matrix products."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    for name in ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"]:  # they can halve the rate
+        os.environ.pop(name, None)
     import numpy as np
 
     size, weights = 1024, 3 * 64 + 64 * 64 + 64
@@ -98,7 +107,7 @@ def rejax(work, seed):
     steps = work.steps["rejax"]
     ppo = PPO.create(
         env=work.env,
-        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
+        agent_kwargs={"activation": work.activation, "hidden_layer_sizes": work.net_arch},
         num_envs=work.n_envs,
         num_steps=work.n_steps,
         num_minibatches=work.n_envs * work.n_steps // work.batch_size,

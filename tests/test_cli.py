@@ -39,6 +39,7 @@ def run(*arguments, **variables):
     )
 
 
+@pytest.mark.slow
 def test_train_then_eval(cache):
     done = run("train", "CartPole-v1", "--json")
     result = json.loads(done.stdout)
@@ -69,6 +70,7 @@ def test_a_terminal_gets_a_live_display():
     assert "Return" in done.stdout
 
 
+@pytest.mark.slow
 def test_users_own_code():
     Path("mine.py").write_text(FACTORY)
     flags = ["--total-steps", 1, "--out", "r", "--json", "--env-kwargs", '{"limit": 3}']
@@ -94,6 +96,7 @@ def unbroken(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_job_resumes_to_the_same_files(sent, unbroken):
     pace = ["--checkpoint-seconds", "0"] * (sent == signal.SIGKILL)
@@ -164,6 +167,7 @@ def test_help_and_the_estimators_load_no_framework(program):
     assert output.splitlines()[-1] == "set()"
 
 
+@pytest.mark.slow
 def test_the_library_prints_nothing_and_changes_no_setting():
     program = (
         "import jax; before = dict(jax.config.values)\n"

@@ -67,6 +67,7 @@ def listening(process):
     }
 
 
+@pytest.mark.slow
 def test_two_processes_survive_a_kill_and_resume_as_one_would():
     Path("env.py").write_text(ENV)
     settings = SMALL | {"algo": "a2c", "total_steps": 6000, "checkpoint_seconds": 1000}

@@ -56,6 +56,23 @@ def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
         assert_close(found, expected, 1e-3 if algorithm.name == "trpo" else 2e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("env", ["Pendulum-v1", "Taxi-v4"])
+def test_a_pair_that_shares_out_rollouts_and_values_trains_as_one_device(env, monkeypatch):
+    monkeypatch.setattr(spread, "_WORTH_A_MESSAGE", 0)
+    monkeypatch.setattr(placement, "_WORTH_A_PAIR", 0)
+    monkeypatch.setattr(placement, "cores", lambda: 2)
+    algorithm = pg.ppo(n_envs=6, n_steps=100, net_arch=(8,), batch_size=200, n_epochs=2)
+    assert placed(algorithm, env, device="cpu").mesh.size == 2
+    pair, alone = (
+        pg.train(env, algorithm, total_steps=1800, eval_episodes=1, device="cpu", devices=devices)
+        for devices in (None, 1)
+    )
+    assert_close((pair.policy, pair.critic), (alone.policy, alone.critic), 1e-3)
+    assert_close(pair.metrics, alone.metrics, 1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [2, 4])
 def test_cartpole_is_solved(devices, monkeypatch):
     if devices == 2:  # otherwise the policy and the critic take a device each
@@ -74,6 +91,7 @@ def test_sharded_copies_take_the_same_steps():
         assert_close(sharded.collect(everywhere), alone.collect(learner.policy), 1e-3)
 
 
+@pytest.mark.slow
 def test_seeds_that_share_a_program_are_each_that_seed_alone(monkeypatch):
     def together(*given):
         return dataclasses.replace(place(*given), seeds_at_once=3)
@@ -97,6 +115,7 @@ def test_seeds_that_share_a_program_are_each_that_seed_alone(monkeypatch):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm",
     [

@@ -54,6 +54,7 @@ def clone(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("clone")
 @pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=lambda page: page.stem)
 def test_a_page_runs_from_top_to_bottom(page, capsys):

@@ -266,6 +266,7 @@ def test_a_bad_file_names_the_cause(name, text, message):
         read_prompts(name)
 
 
+@pytest.mark.slow
 def test_the_command_is_stopped_resumed_and_reported():
     save_tiny("base")
     Path("p.txt").write_text("a <b>\nb\n")
@@ -301,6 +302,7 @@ def test_format_1_still_opens():
     assert_allclose(run.metrics["gradient_norm"], unbroken.metrics["gradient_norm"], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_two_launched_processes_resume_as_one_would():
     Path("reward.py").write_text(REWARD)
     Path("prompts.txt").write_text("\n".join(PROMPTS))

@@ -272,6 +272,7 @@ pg.train(lambda: Stuck(gym.make("CartPole-v1")), pg.a2c(n_envs=4, net_arch=[4]),
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_stuck_workers_do_not_outlive_a_script_without_a_main_guard(how):
     Path("script.py").write_text(SCRIPT)

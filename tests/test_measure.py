@@ -274,6 +274,7 @@ def test_a_host_environment():
     assert measured["value-baseline"].cosine.high > 0.99
 
 
+@pytest.mark.slow
 def test_folding_keeps_the_figures(monkeypatch):
     def measure():
         return pg.measure("CartPole-v1", estimators="reward-to-go", batches=30, net_arch=[128, 128])
@@ -288,6 +289,7 @@ def test_folding_keeps_the_figures(monkeypatch):
     assert found == pytest.approx(true, rel=4 * error)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_batches():
     def peak(batches):
         tracemalloc.start()

@@ -118,6 +118,7 @@ class Recall:
         return (jnp.arange(3) != state[0]) | (state[1] >= 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["ppo", "a2c", "reinforce"])
 def test_memory_and_masks_together(preset):
     run = pg.train(Recall(), preset, network="gru", memory_size=16, total_steps=60_000, out="run")

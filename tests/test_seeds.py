@@ -44,6 +44,7 @@ def test_a_failure_ends_the_other_seeds_and_they_resume():
     assert pg.train("CartPole-v1", **settings).runs[1].resumed_from == 128
 
 
+@pytest.mark.slow
 def test_the_command_saves_every_seed_on_sigterm():
     command = [sys.executable, "-m", "policygrad", "train", "CartPole-v1", "--seeds", "4", "--json"]
     command += ["--total-steps", "100000", "--eval-episodes", "1", "--out", "r", "--resume"]

@@ -236,6 +236,7 @@ def test_images_stay_uint8_and_combine_with_the_rest():
     assert isinstance(policy_for(Box(0, 9, (7, 7, 3)), LINE, network="cnn").actor.encoders[0], CNN)
 
 
+@pytest.mark.slow
 def test_a_cnn_learns_where_the_light_is():
     class Lamp(Strict):
         def _show(self):

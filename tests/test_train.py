@@ -48,6 +48,7 @@ def test_the_defaults_solve_cartpole():
     assert run.metrics["episode_return"][0] < 50 < 475 < run.training_return
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LADDER)
 def test_every_rung_credits_a_delayed_continuous_action(name):
     batch = 32 if LADDER[name].credit.monte_carlo else 256
@@ -61,6 +62,7 @@ def test_an_mdp_file_trains_to_its_optimum():
     assert_array_equal(run.policy.predict([0, 1])[0], [1, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["compiled", "gymnasium"])
 def test_the_example_environment_is_learned(form):
     run = pg.train(f"{ROOT}/examples/{form}_env.py:Docking", total_steps=100_000)
@@ -68,6 +70,7 @@ def test_the_example_environment_is_learned(form):
     assert run.metrics["episode_length"][-1] < 20
 
 
+@pytest.mark.slow
 def test_users_own_estimators():
     def lose(batch):
         return -LADDER["reward-to-go"](batch)

@@ -70,6 +70,7 @@ def test_a_winner_that_fails_on_fresh_seeds_gives_way_to_the_defaults(monkeypatc
     assert "learning_rate" not in Path("a.toml").read_text()
 
 
+@pytest.mark.slow
 def test_two_processes_share_one_study():
     command = [sys.executable, "-m", "policygrad", "tune", "CartPole-v1", "--algo=a2c", "--json"]
     command += ["--trials=24", "--seeds=1", "--fresh-seeds=2", "--storage=sqlite:///s.db"]

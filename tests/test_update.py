@@ -240,6 +240,7 @@ def test_an_extreme_deviation_stays_finite(log_std):
     assert np.isfinite(weights_of((after.policy, after.actor_optimizer))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [6, 16])
 def test_the_logged_noise_is_what_measure_finds(episodes):
     settings = {"estimator": "reward-to-go", "net_arch": [], "episodes": episodes}

@@ -5,7 +5,7 @@ Every device holds all of the state and runs the same code, except between these
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -52,12 +52,13 @@ def joined(tree: Tree, axis: int, devices: int) -> Tree:
     leaves, structure = jax.tree.flatten(tree)
     vector, unpack = _packed([leaf if _fits_a_float(leaf) else None for leaf in leaves])
     stacks = jax.vmap(unpack)(jax.lax.all_gather(vector, _axis_name()))
-    return structure.unflatten(
+    wholes = (
         jax.lax.all_gather(leaf, _axis_name(), axis=axis, tiled=True)
         if stack is None
         else jax.lax.collapse(jnp.moveaxis(stack, 0, axis), axis, axis + 2)
         for leaf, stack in zip(leaves, stacks, strict=True)
     )
+    return cast(Tree, jax.tree.unflatten(structure, wholes))
 
 
 def added(tree: Tree) -> Tree:
