@@ -17,8 +17,11 @@ from workloads import WORKLOADS
 
 ON_CPU = [name for name, work in WORKLOADS.items() if work.device == "cpu"]
 HERE = Path(__file__).parent
-# Each gets its own environment, over ours and with the same JAX. The dev extra holds the third.
-PACKAGES = {"rejax": ["rejax==0.1.3", "gymnax==0.0.9"], "sbx": ["sbx-rl==0.28.0"]}
+# Each gets its own environment, over ours. Rejax keeps our JAX, and SBX needs one before 0.12.
+PACKAGES = {
+    "rejax": ["-c", HERE.parent / "constraints.txt", "rejax==0.1.3", "gymnax==0.0.9"],
+    "sbx": ["sbx-rl==0.28.0"],
+}
 
 
 @cache
@@ -30,9 +33,8 @@ def python_for(trainer):
         venv.create(folder, with_pip=True)
         (packages,) = folder.glob("lib/*/site-packages")
         (packages / "ours.pth").write_text("\n".join(site.getsitepackages()))
-    python, constraints = folder / "bin" / "python", HERE.parent / "constraints.txt"
-    install = [python, "-m", "pip", "install", "-q", "-c", constraints, *PACKAGES[trainer]]
-    subprocess.run(install, check=True)
+    python = folder / "bin" / "python"
+    subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[trainer]], check=True)
     return python
 
 
