@@ -302,18 +302,14 @@ def test_memory_does_not_grow_with_the_batches():
     assert peak(2000) < 1.5 * peak(200)
 
 
-def test_the_recommendation_trains():
+def test_the_recommendation_gives_no_untried_flags():
     measured = pg.measure(mdp("delayed"), estimators="total-return,gae,immediate-reward,td-exact")
     estimator, gae_lambda, episodes = measured.recommendation
     assert estimator == "gae"
     assert episodes == measured.lambdas[gae_lambda].episodes_needed.value
     assert episodes == min(found.episodes_needed.value for found in measured.lambdas.values())
-    flags = str(measured).splitlines()[-1].removeprefix("Train with: ").split()
-    settings = {
-        flag[2:].replace("-", "_"): value
-        for flag, value in zip(flags[::2], flags[1::2], strict=True)
-    }
-    assert pg.train(mdp("delayed"), total_steps=20_000, **settings).return_mean > 15
+    assert "--estimator" not in str(measured)
+    assert measured.to_dict()["recommendation"]["flags"] == ""
 
 
 def test_the_report_stands_alone_and_escapes_names():

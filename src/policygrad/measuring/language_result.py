@@ -14,10 +14,6 @@ class GroupChoice(NamedTuple):
     estimator: str
     group_size: int
 
-    @property
-    def flags(self) -> str:
-        return f"--estimator {self.estimator} --group-size {self.group_size}"
-
 
 @dataclass(frozen=True, repr=False)
 class LanguageMeasurement(Measurement):
@@ -75,7 +71,7 @@ class LanguageMeasurement(Measurement):
         advice = self.recommendation
         return {
             **plain(self),
-            "recommendation": advice and advice._asdict() | {"flags": advice.flags},
+            "recommendation": advice and advice._asdict() | {"flags": ""},
         }
 
     def _advice(self) -> list[str]:
@@ -83,7 +79,6 @@ class LanguageMeasurement(Measurement):
             return [
                 f"Least variance without bias: {choice.estimator}, in groups of "
                 f"{choice.group_size}. Where intervals overlap, the others may be as good.",
-                f"Fine-tune with: {choice.flags}",
             ]
         if math.isinf(self.gradient_sq.high):
             return ["No recommendation: almost every completion had the same reward."]

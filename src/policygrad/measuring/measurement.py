@@ -103,7 +103,7 @@ class EnvironmentMeasurement(Measurement):
             **plain(self, without=("too_large", "constant_baseline")),
             "objective": text.objective(self),
             "optimal_baseline": plain(self.constant_baseline.optimum.value),
-            "recommendation": advice and advice._asdict() | {"flags": text.flags(self, advice)},
+            "recommendation": advice and advice._asdict() | {"flags": ""},
         }
 
 

@@ -3,7 +3,6 @@
 import math
 from typing import TYPE_CHECKING
 
-from policygrad.estimators import LADDER
 from policygrad.measuring.account import (
     Account,
     around,
@@ -72,21 +71,10 @@ def advice(measured: "EnvironmentMeasurement") -> list[str]:
     best, safe = recommend(measured), recommend(measured, monte_carlo=True)
     if best is None:
         return [f"No recommendation: {_obstacle(measured)}"]
-    lines = [f"Recommended for this policy: {_choice(best)}."]
+    lines = [f"Best aligned with g, for this policy: {_choice(best)}."]
     if safe and safe != best:
         lines[0] += f" Where the critic may be worse than here: {_choice(safe)}."
-    return [*lines, f"Train with: {flags(measured, best)}"]
-
-
-def flags(measured: "EnvironmentMeasurement", choice: Recommendation) -> str:
-    name = choice.estimator if choice.estimator in LADDER else "FILE.py:NAME"
-    parts = [f"--estimator {name}"]
-    if choice.gae_lambda is not None:
-        parts.append(f"--gae-lambda {choice.gae_lambda:g}")
-    if name == "n-step":
-        parts.append(f"--td-steps {measured.td_steps}")
-    parts += [f"--episodes {choice.episodes}", f"--gamma {measured.gamma:g}"]
-    return " ".join(parts + ["--discount-steps"] * measured.discount_steps)
+    return [*lines, "That does not show which settings learn fastest. policygrad tune tries them."]
 
 
 def _method(measured: "EnvironmentMeasurement") -> str:
