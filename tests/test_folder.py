@@ -141,6 +141,59 @@ def test_a_signal_waits_for_the_save_and_its_handler_is_put_back(monkeypatch):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_the_run_or_gives_back_an_unused_folder(sent, monkeypatch):
+    def send(*_):
+        assert callable(signal.getsignal(sent)), "it would end the process"
+        signal.raise_signal(sent)
+
+    with pytest.raises(SystemExit, match=str(128 + sent)):
+        train(callback=send)
+    assert pg.load("r").observation_moments.count == 64
+    monkeypatch.setattr("policygrad.training.loop.make_learner", send)
+    with pytest.raises(SystemExit, match=str(128 + sent)):
+        train(out="early")
+    assert contents("early") == {}
+    assert signal.getsignal(sent) == signal.SIG_DFL
+
+
+def test_a_log_whose_checkpoint_is_gone_is_never_erased():
+    train()
+    Path("r/checkpoint.safetensors").unlink()
+    before = contents()
+    with pytest.raises(pg.UsageError, match="has a log but no checkpoint"):
+        train(resume=True)
+    assert contents() == before
+
+
+def test_a_run_that_was_killed_before_its_first_checkpoint_starts_again(monkeypatch):
+    monkeypatch.setattr("policygrad.runs.writer._SECONDS_BETWEEN_FLUSHES", 0)
+    train(callback=lambda _: shutil.copytree("r", "killed", dirs_exist_ok=True))
+    assert contents("killed").keys() & {"metrics.csv", "checkpoint.safetensors"} == {"metrics.csv"}
+    train(out="killed", resume=True)
+    assert contents("killed") == contents()
+
+
+def test_a_checkpoint_whose_second_half_is_zeros_is_refused():
+    train()
+    whole = contents()["checkpoint.safetensors"]
+    Path("r/checkpoint.safetensors").write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+    for use in (lambda: pg.load("r"), lambda: train(resume=True)):
+        with pytest.raises(pg.UsageError, match=r"damaged: .* is not as it was written"):
+            use()
+
+
+def test_deeply_nested_json_gets_one_line():
+    nested = "[" * 100_000
+    train()
+    Path("r/run.json").write_text(nested)
+    Path("deep.json").write_text(nested)
+    for use in (lambda: pg.load("r"), lambda: train("deep.json"), lambda: train(env_kwargs=nested)):
+        with pytest.raises(pg.UsageError) as caught:
+            use()
+        assert len(str(caught.value)) < 300
+
+
 def test_a_folder_never_runs_the_code_that_it_names():
     train()
     Path("trap.py").write_text("raise SystemExit('it ran')")

@@ -7,12 +7,16 @@ one from a flag's text.
 import dataclasses
 import json
 import math
+import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from policygrad.errors import UsageError, unknown
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,8 @@ class Kind:
     def check(self, name: str, value: Any) -> Any:
         try:
             return self.read(value)
-        except (ValueError, TypeError, OverflowError):
-            raise UsageError(f"{name} must be {self.expects}, not {value!r}.") from None
+        except (ValueError, TypeError, OverflowError, RecursionError):
+            raise UsageError(f"{name} must be {self.expects}, not {_BRIEF.repr(value)}.") from None
 
 
 def setting(kind: Kind, help: str, default: Any = None) -> Any:

@@ -63,6 +63,8 @@ def read_mdp(path: Path) -> FiniteMDP:
         return FiniteMDP(**fields)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply to be an MDP.") from None
     except json.JSONDecodeError as error:
         raise UsageError(f"{path} is not plain JSON. {error}.") from None
     except ValueError as error:

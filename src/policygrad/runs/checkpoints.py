@@ -1,20 +1,28 @@
 """A checkpoint is one safetensors file, so that one rename replaces all of it."""
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from policygrad.crew import Arrays, laid_out
 from policygrad.files import replacing
-from policygrad.runs.folder import CHECKPOINT, FORMAT, reading, require_format
+from policygrad.runs.folder import CHECKPOINT, FORMAT, UNSAVED, reading, require_format
+
+_CHECKSUMS = "checksums"
 
 
 def write_checkpoint(run: Path, arrays: Mapping[str, Any]) -> None:
+    stored = laid_out(arrays)
+    # Not in the metadata, whose order safetensors does not keep: equal runs have equal files.
+    stored[_CHECKSUMS] = np.array([zlib.crc32(stored[name]) for name in sorted(stored)], np.uint32)
     with replacing(run / CHECKPOINT) as partial:
-        safetensors.numpy.save_file(laid_out(arrays), partial, {"format": str(FORMAT)})
+        safetensors.numpy.save_file(stored, partial, {"format": str(FORMAT)})
+    (run / UNSAVED).unlink(missing_ok=True)
 
 
 def read_checkpoint(run: Path, *prefixes: str) -> Arrays:
@@ -23,10 +31,20 @@ def read_checkpoint(run: Path, *prefixes: str) -> Arrays:
         try:
             with safe_open(run / CHECKPOINT, "numpy") as file:
                 require_format(run, int((file.metadata() or {})["format"]))
-                names = [name for name in file.keys() if name.startswith(prefixes or "")]  # noqa: SIM118
-                return {name: file.get_tensor(name) for name in names}
+                names = sorted(set(file.keys()) - {_CHECKSUMS})
+                wanted = (name for name in names if name.startswith(prefixes or ""))
+                arrays = {name: file.get_tensor(name) for name in wanted}
+                if _CHECKSUMS in file.keys():  # noqa: SIM118
+                    _check(arrays, dict(zip(names, file.get_tensor(_CHECKSUMS), strict=True)))
+                return arrays
         except SafetensorError as error:
             raise ValueError(f"it is cut short, or is no safetensors file ({error})") from None
+
+
+def _check(arrays: Arrays, checksums: Mapping[str, int]) -> None:
+    for name, array in arrays.items():
+        if zlib.crc32(array) != checksums[name]:
+            raise ValueError(f"{name} is not as it was written")
 
 
 def under(prefix: str, arrays: Mapping[str, Any]) -> Arrays:

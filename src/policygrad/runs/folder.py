@@ -21,6 +21,8 @@ FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.toml", "checkpoint.safetensors"
 METRICS, EVALUATIONS = "metrics.csv", "evaluations.csv"
 _LOCK = ".lock"
+UNSAVED = ".unsaved"
+"""Marks a run that has had no checkpoint yet, so that starting it again loses nothing."""
 
 logger = logging.getLogger("policygrad")
 
@@ -65,7 +67,8 @@ def claim(
             lock.acquire()
         except filelock.Timeout:
             raise UsageError(
-                f"Another process is writing {folder}. Wait for it, or name a new folder."
+                f"Another process is writing {folder}. Wait for it, or name a new folder. If that "
+                f"process was killed, delete {folder / _LOCK}."
             ) from None
     is_new = not (folder / DESCRIPTION).exists()
     try:
@@ -76,12 +79,14 @@ def claim(
                     "--resume, or name a new folder."
                 )
             description = _continued(folder, description, free)
+        if not (folder / CHECKPOINT).exists():
+            _mark_unsaved(folder)
         write_whole(folder / DESCRIPTION, json.dumps(description, indent=2) + "\n")
         write_whole(folder / SETTINGS, as_toml(description["settings"]))
         yield
     finally:
         if is_new and not any(folder.glob("*.safetensors")):
-            for name in (METRICS, EVALUATIONS, SETTINGS, DESCRIPTION, _LOCK):
+            for name in (METRICS, EVALUATIONS, SETTINGS, DESCRIPTION, UNSAVED, _LOCK):
                 with suppress(OSError):
                     (folder / name).unlink()
         lock.release()
@@ -130,13 +135,24 @@ def reading(run: Path, file: str) -> Iterator[None]:
         raise UsageError(f"{run} holds no saved run: it has no {DESCRIPTION}.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {run / file}: {error.strerror or error}.") from None
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise UsageError(f"{run / file} is damaged: {cause}.") from None
 
 
 def _contents(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if not path.name.startswith((PARTIAL, _LOCK))]
+    ours = PARTIAL, _LOCK, UNSAVED
+    return [path for path in folder.iterdir() if not path.name.startswith(ours)]
+
+
+def _mark_unsaved(folder: Path) -> None:
+    if (folder / METRICS).exists() and not (folder / UNSAVED).exists():
+        raise UsageError(
+            f"{folder} has a log but no {CHECKPOINT}, so it cannot be resumed, and starting again "
+            "would erase the log. Put the checkpoint back, or name a new folder."
+        )
+    with writing(folder):
+        (folder / UNSAVED).touch()
 
 
 def _continued(folder: Path, wanted: dict[str, Any], free: Collection[str]) -> dict[str, Any]:

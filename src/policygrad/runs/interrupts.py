@@ -1,4 +1,4 @@
-"""Lets Ctrl-C and SIGTERM end a run at once, but not while it saves."""
+"""Lets Ctrl-C, SIGTERM and SIGHUP end a run at once, but not while it saves."""
 
 import signal
 import threading
@@ -9,27 +9,29 @@ from typing import Any, Self
 _DEFAULTS: dict[int, Any] = {
     signal.SIGINT: signal.default_int_handler,
     signal.SIGTERM: signal.SIG_DFL,
+    getattr(signal, "SIGHUP", signal.SIGTERM): signal.SIG_DFL,  # Windows has none
 }
 
 
 class Interrupts:
-    """Within it, SIGTERM raises SystemExit. A program's own handlers are left alone."""
+    """Within it, SIGTERM and SIGHUP raise SystemExit. A program's own handlers are left alone."""
 
     def __init__(self) -> None:
-        self._taken: list[int] = []
+        self._taken: dict[int, Any] = {}
         self._received: int | None = None
         self._held = False
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._taken = [each for each in _DEFAULTS if signal.getsignal(each) == _DEFAULTS[each]]
-        for number in self._taken:
-            signal.signal(number, self._receive)
+            for number, default in _DEFAULTS.items():
+                handler = signal.getsignal(number)
+                if handler == default or isinstance(getattr(handler, "__self__", None), Interrupts):
+                    self._taken[number] = signal.signal(number, self._receive)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number in self._taken:
-            signal.signal(number, _DEFAULTS[number])
+        for number, handler in self._taken.items():
+            signal.signal(number, handler)
 
     @contextmanager
     def held(self) -> Iterator[None]:

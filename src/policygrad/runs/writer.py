@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -66,19 +66,23 @@ class Writer:
         self._flushed = time.monotonic()
 
 
+@contextmanager
 def claiming(
     job: Job | Finetuning,
     description: Mapping[str, Any],
     libraries: Iterable[str],
     free: Collection[str],
-) -> AbstractContextManager[None]:
+) -> Iterator[None]:
     """Hold the job's folder, if it has one. The `free` settings may differ from a saved run's."""
     if job.out:
         described = {**description, "versions": folder.versions(libraries)}
-        return folder.claim(job.out, described, resume=job.resume, free=free)
-    if job.resume:
+        # A signal that comes while compiling must also give the folder back.
+        with Interrupts(), folder.claim(job.out, described, resume=job.resume, free=free):
+            yield
+    elif job.resume:
         raise UsageError("resume needs out, the folder of the run.")
-    return nullcontext()
+    else:
+        yield
 
 
 @contextmanager
