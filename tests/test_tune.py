@@ -112,3 +112,27 @@ def test_a_database_error_shows_no_password():
     with pytest.raises(pg.UsageError, match="Cannot open the database") as caught:
         pg.tune("CartPole-v1", storage="nosuch://user:secret@localhost/study")
     assert "secret" not in str(caught.value)
+
+
+def test_a_trial_is_pruned_by_where_it_stands_and_not_by_its_best_stage(monkeypatch):
+    started = []
+
+    def scripted(self, settings, seed, early=None):
+        if early:
+            started.append(settings)
+            early(90 if len(started) <= 4 else 101)
+        return 100 if len(started) <= 4 else 0
+
+    monkeypatch.setattr(Searcher, "_score", scripted)
+    searcher = Searcher(plan_search("CartPole-v1", None, {"trials": 5, "seeds": 3}))
+    searcher.run()
+    assert [trial.state.name for trial in searcher.study.trials] == ["COMPLETE"] * 4 + ["PRUNED"]
+
+
+def test_a_journal_with_half_a_last_record_goes_on(monkeypatch):
+    monkeypatch.setattr(Searcher, "_score", lambda *_: 1.0)
+    pg.tune("CartPole-v1", trials=2, storage="trials.log")
+    with Path("trials.log").open("a") as file:
+        file.write('{"op_code": 4, "worker')
+    for trials in (3, 4):
+        assert pg.tune("CartPole-v1", trials=trials, storage="trials.log").trials == trials

@@ -107,9 +107,11 @@ class Searcher:
     def _try(self, trial: "optuna.Trial", settings: Mapping[str, Any]) -> str:
         from optuna.trial import TrialState
 
+        from policygrad.searching.study import is_behind
+
         def judge(stage: int, value: float) -> None:
             trial.report(value, stage)
-            if trial.should_prune():
+            if is_behind(self.study, stage, value):
                 raise _PrunedError(f"after {stage} of its seeds" if stage else "halfway")
 
         try:

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,6 @@ def opened(storage: Any, subject: Mapping[str, Any]) -> Iterator[optuna.Study]:
     try:
         yield optuna.create_study(
             storage=_storage(storage),
-            pruner=optuna.pruners.MedianPruner(_BEFORE_PRUNING),
             study_name=name,
             direction="maximize",
             load_if_exists=True,
@@ -59,6 +60,13 @@ def finished(study: optuna.Study) -> int:
     return len(study.get_trials(deepcopy=False, states=states))
 
 
+def is_behind(study: optuna.Study, stage: int, value: float) -> bool:
+    """Of the complete trials' median there. Optuna's pruner would judge by the best stage so far."""
+    trials = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
+    others = [each.intermediate_values[stage] for each in trials if stage in each.intermediate_values]
+    return len(trials) >= _BEFORE_PRUNING and bool(others) and value < median(others)
+
+
 def _drawn(trial: optuna.Trial, name: str, span: Range | tuple[int, ...]) -> Any:
     if not isinstance(span, Range):
         return trial.suggest_categorical(name, span)
@@ -82,9 +90,14 @@ def _storage(storage: Any) -> Any:
                     f"{path} holds something else than trials. Name a new file, or for a database "
                     "give a URL, such as sqlite:///study.db."
                 )
-    # The default lock is a symbolic link, which not every file system has.
-    backend = JournalFileBackend(str(path), JournalFileOpenLock(str(path)))
-    return optuna.storages.JournalStorage(backend)
+        # The default lock is a symbolic link, which not every file system has.
+        lock = JournalFileOpenLock(str(path))
+        lock.acquire()
+        try:  # a killed process may have left half a record, which the next would be joined to
+            os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+        finally:
+            lock.release()
+    return optuna.storages.JournalStorage(JournalFileBackend(str(path), lock))
 
 
 def _database(url: str, tries: int = 3) -> Any:
