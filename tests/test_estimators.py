@@ -208,3 +208,25 @@ class TestGradients:
             return est.half_squared_error(table[:1], target)
 
         assert_allclose(gradient(library, loss, [2.0, 4, 6, 8], [1], [0]), [-1, 0, 0, 0])
+
+
+@library
+@pytest.mark.parametrize(
+    ("function", "count", "settings"),
+    [
+        (est.gae, 5, {"gamma": 0.9, "gae_lambda": 0.9}),
+        (est.n_step, 5, {"gamma": 0.9, "td_steps": 2}),
+        (est.reward_to_go, 3, {}),
+        (est.total_return, 2, {}),
+        (est.score_function, 2, {}),
+        (est.probability_until_now, 3, {}),
+        (est.importance_ratio, 3, {}),
+        (est.clipped, 3, {"clip_range": 0.2}),
+        (est.half_squared_error, 2, {}),
+    ],
+)
+def test_a_column_among_vectors_is_refused_with_both_shapes(library, function, count, settings):
+    for odd in range(count):
+        arrays = [np.ones((3, 1) if place == odd else 3) for place in range(count)]
+        with pytest.raises(UsageError, match=r"\(3, 1\).*\(3,\)|\(3,\).*\(3, 1\)"):
+            call(library, function, *arrays, **settings)

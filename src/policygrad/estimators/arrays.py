@@ -5,8 +5,21 @@ from typing import Any, TypeAlias
 
 from array_api_compat import array_namespace, device, is_jax_array, is_torch_array
 
+from policygrad.errors import UsageError
+
 Array: TypeAlias = Any
 """A NumPy, PyTorch or JAX array. Time is axis 0."""
+
+
+def require_shapes(**arrays: Array) -> None:
+    """Each array must broadcast to the first one's shape, or the result would silently grow."""
+    (first, wanted), *others = (
+        (name, tuple(getattr(array, "shape", ()))) for name, array in arrays.items()
+    )
+    for name, shape in others:
+        pairs = zip(reversed(shape), reversed(wanted), strict=False)
+        if len(shape) > len(wanted) or any(size not in (1, whole) for size, whole in pairs):
+            raise UsageError(f"{name} has shape {shape}, and {first} has {wanted}. Make them agree.")
 
 
 def backward_sum(terms: Array, factors: Array) -> Array:

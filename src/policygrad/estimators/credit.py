@@ -11,6 +11,7 @@ from policygrad.estimators.arrays import (
     Array,
     backward_sum,
     continues,
+    require_shapes,
     row_numbers,
     shift_up,
     where,
@@ -19,6 +20,7 @@ from policygrad.estimators.arrays import (
 
 def discounted_rewards(rewards: Array, valid: Array | None = None, *, gamma: float = 1.0) -> Array:
     """γ^t r_t, and 0 where not `valid`. Each column is one episode that starts in row 0."""
+    require_shapes(rewards=rewards, valid=valid)
     rewards = rewards * 1.0
     discounted = gamma ** row_numbers(rewards) * rewards
     return discounted if valid is None else where(valid, discounted, 0.0)
@@ -35,12 +37,14 @@ def reward_to_go(
     rewards: Array, terminated: Array, truncated: Array, *, gamma: float = 1.0
 ) -> Array:
     """G_t = Σ_{k≥t} γ^(k−t) r_k, to the episode's end. A time limit counts as the end."""
+    require_shapes(rewards=rewards, terminated=terminated, truncated=truncated)
     rewards = rewards * 1.0
     return backward_sum(rewards, gamma * continues(terminated, truncated, rewards))
 
 
 def td_target(rewards: Array, next_values: Array, terminated: Array, *, gamma: float) -> Array:
     """r_t + γ V(s_{t+1}), or r_t alone at a termination."""
+    require_shapes(rewards=rewards, next_values=next_values, terminated=terminated)
     return rewards + gamma * where(terminated, 0.0, next_values)
 
 
@@ -48,6 +52,7 @@ def td_error(
     rewards: Array, values: Array, next_values: Array, terminated: Array, *, gamma: float
 ) -> Array:
     """δ_t = r_t + γ V(s_{t+1}) − V(s_t)."""
+    require_shapes(rewards=rewards, values=values)
     return td_target(rewards, next_values, terminated, gamma=gamma) - values
 
 
@@ -62,6 +67,7 @@ def gae(
     gae_lambda: float,
 ) -> Array:
     """A_t = Σ_{k≥t} (γλ)^(k−t) δ_k. Add `values` for the λ-return."""
+    require_shapes(rewards=rewards, truncated=truncated)
     errors = td_error(rewards, values, next_values, terminated, gamma=gamma)
     return backward_sum(errors, gamma * gae_lambda * continues(terminated, truncated, errors))
 
