@@ -1,7 +1,10 @@
 """Worker processes, vector environments and instances."""
 
 import os
+import os
+import resource
 import signal
+from contextlib import ExitStack, closing
 import subprocess
 import sys
 import threading
@@ -302,3 +305,20 @@ def test_endless_episodes_of_large_observations_cannot_fill_the_memory(monkeypat
         pg.train(env, pg.reinforce(net_arch=[]), max_episode_steps=10**9)
     with pytest.raises(pg.UsageError, match="can hold 1,000 of these"):
         pg.train(env)
+
+
+def test_workers_serve_a_process_with_many_open_files():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+        for _ in range(1100):
+            stack.enter_context(Path(os.devnull).open())
+        task = find_task(lambda: gym.make("CartPole-v1")).staffed(2, 60, 0)
+        pool = stack.enter_context(closing(task.open(2)))
+        pool.reset({0: 0, 1: 1})
+        assert pool.board.current[0][1].tolist() == gym.make("CartPole-v1").reset(seed=1)[0].tolist()
+
+
+def test_gymnasiums_own_keyword_is_accepted():
+    assert find_task("CartPole-v1", {"disable_env_checker": True}).max_episode_steps == 500

@@ -75,7 +75,7 @@ def _check_kwargs(spec: EnvSpec, kwargs: Mapping[str, Any]) -> None:
     parameters = inspect.signature(creator).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in kwargs:
-            if key not in [*parameters, "max_episode_steps"]:
+            if key not in [*parameters, "max_episode_steps", "disable_env_checker"]:
                 raise unknown(f"keyword for {spec.id}:", key, parameters)
 
 

@@ -46,8 +46,15 @@ def packed(make: Callable[[], Env]) -> bytes:
 def stay_awake(pipe: "Connection[Any, Any]") -> None:
     """Wait a moment for a message without sleeping, since waking a core can outlast a step."""
     deadline = time.perf_counter() + _SECONDS_AWAKE
-    while time.perf_counter() < deadline and not select.select([pipe], [], [], 0)[0]:
+    while time.perf_counter() < deadline and not _is_ready(pipe, 0):
         os.sched_yield()
+
+
+def _is_ready(pipe: "Connection[Any, Any]", milliseconds: int) -> bool:
+    """`select` fails past 1,024 open files, and the pipe's own `poll` is slow."""
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    return bool(poller.poll(milliseconds))
 
 
 class WorkerPool:
@@ -134,7 +141,7 @@ class WorkerPool:
     def _reply(self, number: int, deadline: float, timeout: float) -> bytes:
         process, pipe = self._workers[number]
         # In short waits: a process that the worker started may hold its pipe open after its death.
-        while not select.select([pipe], [], [], 0.2)[0] and process.poll() is None:
+        while not _is_ready(pipe, 200) and process.poll() is None:
             if time.monotonic() > deadline:
                 os.killpg(process.pid, signal.SIGKILL)
                 raise WorkerError(
