@@ -1,6 +1,10 @@
 """`finetune` from end to end: prompts, rewards, the run folder and the command."""
 
+import asyncio
 import json
+from types import SimpleNamespace
+import numpy as np
+from policygrad.text.loading import encode
 import math
 import os
 import shutil
@@ -329,3 +333,35 @@ def test_two_launched_processes_resume_as_one_would():
     for name, column in read_log(Path("r"), "metrics.csv").items():
         assert_allclose(column, whole.metrics[name], rtol=1e-3, atol=1e-6, err_msg=name)
     assert not Path("runs").exists()
+
+
+def test_an_async_reward_keeps_its_locks_and_works_inside_a_running_loop():
+    turns = asyncio.Semaphore(1)
+
+    async def count(text):
+        async with turns:
+            await asyncio.sleep(0)
+            return text.count("b")
+
+    async def reward(completions):
+        return await asyncio.gather(*map(count, completions))
+
+    async def notebook():
+        return tune(reward=reward)
+
+    expected = tune().metrics["kl"]
+    for run in (tune(reward=reward), asyncio.run(notebook())):
+        assert_allclose(run.metrics["kl"], expected)
+
+
+def test_a_conversation_may_be_an_array_as_pandas_reads_it():
+    messages = [{"role": "user", "content": "a"}]
+    assert read_prompts([{"prompt": np.array(messages)}])[0].content == messages
+
+
+def test_a_prompt_that_holds_the_chat_template_is_not_wrapped_again():
+    tokenizer = tiny_tokenizer(6)
+    tokenizer.chat_template = "{% for each in messages %}c {{ each.content }} d {% endfor %}e"
+    prompts = read_prompts(["a b", "c a b d e", [{"role": "user", "content": "a b"}]])
+    settings = SimpleNamespace(chat=None, max_new_tokens=1)
+    assert encode(prompts, tokenizer, tiny_model(6), settings) == [[3, 1, 2, 4, 5]] * 3

@@ -20,6 +20,8 @@ from policygrad.text.prompts import Prompt
 
 _FEWEST_TOKENS, _MOST_TOKENS = 512, 8192
 
+_WORDS = "The words of a user"
+
 
 def load_tokenizer(tuning: Finetuning) -> Any:
     if not isinstance(tuning.model, str | Path):
@@ -54,6 +56,11 @@ def frozen_copy(model: Any) -> Any:
     return copy.deepcopy(model).requires_grad_(False)
 
 
+def _templated(content: Any, tokenizer: Any) -> str:
+    messages = [{"role": "user", "content": content}] if isinstance(content, str) else content
+    return str(tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+
+
 def encode(
     prompts: list[Prompt], tokenizer: Any, model: Any, tuning: Finetuning
 ) -> list[list[int]]:
@@ -61,14 +68,13 @@ def encode(
     chat = has_template if tuning.chat is None else tuning.chat
     if chat and not has_template:
         raise UsageError("chat does not apply: the model has no chat template. Leave it out.")
-    texts = []
+    # A text that holds what the template puts after a user's words has been through it already.
+    texts, turn_end = [], chat and _templated(_WORDS, tokenizer).rpartition(_WORDS)[2].strip()
     for prompt in prompts:
         text = prompt.content
         if chat:
-            messages = [{"role": "user", "content": text}] if isinstance(text, str) else text
-            text = tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, tokenize=False
-            )
+            if not (isinstance(text, str) and turn_end and turn_end in text):
+                text = _templated(text, tokenizer)
         elif not isinstance(text, str):
             raise UsageError(f"No chat template is in use, and {prompt} is a conversation.")
         texts.append(text)

@@ -66,6 +66,8 @@ def _prompt(record: Any, place: str) -> Prompt:
         found = ", ".join(map(str, columns))
         raise UsageError(f"There must be one field called prompt in {place}, which has: {found}.")
     content = columns.pop(keys[0])
+    if hasattr(content, "tolist"):  # as pandas reads a list from Parquet
+        content = content.tolist()
     is_chat = isinstance(content, list) and all(
         isinstance(message, Mapping) and {"role", "content"} <= message.keys()
         for message in content

@@ -3,7 +3,9 @@
 import asyncio
 import inspect
 import reprlib
+import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -76,7 +78,9 @@ class Reward:
                 for keyword, name in self._keywords.items()
             }
         )
-        return asyncio.run(returned) if inspect.iscoroutine(returned) else returned
+        if inspect.iscoroutine(returned):
+            return asyncio.run_coroutine_threadsafe(returned, _event_loop()).result()
+        return returned
 
     def _blame(
         self, prompts: list[Prompt], texts: list[str], ids: list[list[int]], steps: tuple[int, int]
@@ -88,6 +92,14 @@ class Reward:
             except Exception:
                 return f"{prompt}, with the completion {text!r}"
         return f"a batch that starts with {prompts[0]}"
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for good, since locks and clients bind to it, in a thread since the caller may run one."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def _keywords(function: Callable[..., Any], names: list[str]) -> dict[str, str]:
