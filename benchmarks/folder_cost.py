@@ -44,15 +44,16 @@ def timed_claim(*arguments, claim=folder.claim, **settings):
     timed(held.__exit__)(None, None, None)
 
 
-loop.Trainer._keep, writer.Writer.save = timed(loop.Trainer._keep), timed(writer.Writer.save)
-folder.claim, folder.versions = timed_claim, timed(folder.versions)
-print("| run | seconds | the folder's share |\n|---|--:|--:|")
-for name, (env, algorithm, settings) in WORKLOADS.items():
-    seconds, shares = [], []
-    for seed in range(5):
-        with tempfile.TemporaryDirectory() as out:
-            spent = 0.0
-            run = pg.train(env, algorithm, seed=seed, out=out, eval_episodes=1, **settings)
-        seconds.append(run.train_seconds)
-        shares.append(spent / run.train_seconds)
-    print(f"| {name} | {median(seconds):.1f} | {median(shares):.1%} |", flush=True)
+if __name__ == "__main__":
+    loop.Trainer._keep, writer.Writer.save = timed(loop.Trainer._keep), timed(writer.Writer.save)
+    folder.claim, folder.versions = timed_claim, timed(folder.versions)
+    print("| run | seconds | the folder's share |\n|---|--:|--:|")
+    for name, (env, algorithm, settings) in WORKLOADS.items():
+        seconds, shares = [], []
+        for seed in range(5):
+            with tempfile.TemporaryDirectory() as out:
+                spent = 0.0
+                run = pg.train(env, algorithm, seed=seed, out=out, eval_episodes=1, **settings)
+            seconds.append(run.train_seconds)
+            shares.append(spent / run.train_seconds)
+        print(f"| {name} | {median(seconds):.1f} | {median(shares):.1%} |", flush=True)

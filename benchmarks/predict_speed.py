@@ -24,16 +24,17 @@ def microseconds(policy, env, deterministic):
     return 1e6 * total / CALLS
 
 
-torch.set_num_threads(1)
-print("| environment | actions | µs | Stable-Baselines3's | ratio (range) |\n|---|---|--:|--:|--:|")
-for name in ("CartPole-v1", "Pendulum-v1"):
-    policies = pg.train(name, total_steps=1).policy, PPO("MlpPolicy", name, device="cpu")
-    for deterministic in (True, False):
-        rounds = [
-            [microseconds(policy, gym.make(name), deterministic) for policy in policies]
-            for _ in range(ROUNDS + 1)
-        ][1:]
-        ratios = [theirs / ours for ours, theirs in rounds]
-        times = " | ".join(f"{median(side):.0f}" for side in zip(*rounds, strict=True))
-        lead = f"{median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f})"
-        print(f"| {name} | {'greedy' if deterministic else 'sampled'} | {times} | {lead} |")
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    print("| environment | actions | µs | Stable-Baselines3's | ratio (range) |\n|---|---|--:|--:|--:|")
+    for name in ("CartPole-v1", "Pendulum-v1"):
+        policies = pg.train(name, total_steps=1).policy, PPO("MlpPolicy", name, device="cpu")
+        for deterministic in (True, False):
+            rounds = [
+                [microseconds(policy, gym.make(name), deterministic) for policy in policies]
+                for _ in range(ROUNDS + 1)
+            ][1:]
+            ratios = [theirs / ours for ours, theirs in rounds]
+            times = " | ".join(f"{median(side):.0f}" for side in zip(*rounds, strict=True))
+            lead = f"{median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f})"
+            print(f"| {name} | {'greedy' if deterministic else 'sampled'} | {times} | {lead} |")

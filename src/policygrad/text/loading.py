@@ -19,7 +19,6 @@ from policygrad.text.policy import LanguagePolicy
 from policygrad.text.prompts import Prompt
 
 _FEWEST_TOKENS, _MOST_TOKENS = 512, 8192
-
 _WORDS = "The words of a user"
 
 
