@@ -2,9 +2,6 @@
 
 import asyncio
 import json
-from types import SimpleNamespace
-import numpy as np
-from policygrad.text.loading import encode
 import math
 import os
 import shutil
@@ -12,7 +9,9 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -22,6 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import policygrad as pg
 from policygrad.runs.logs import read_log
+from policygrad.text.loading import encode
 from policygrad.text.prompts import read_prompts
 
 PROMPTS = ["a", "b", "a b", "b b a", "a a"]

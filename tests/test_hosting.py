@@ -1,15 +1,13 @@
 """Worker processes, vector environments and instances."""
 
 import os
-import os
 import resource
 import signal
-from contextlib import ExitStack, closing
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -317,7 +315,9 @@ def test_workers_serve_a_process_with_many_open_files():
         task = find_task(lambda: gym.make("CartPole-v1")).staffed(2, 60, 0)
         pool = stack.enter_context(closing(task.open(2)))
         pool.reset({0: 0, 1: 1})
-        assert pool.board.current[0][1].tolist() == gym.make("CartPole-v1").reset(seed=1)[0].tolist()
+        assert (
+            pool.board.current[0][1].tolist() == gym.make("CartPole-v1").reset(seed=1)[0].tolist()
+        )
 
 
 def test_gymnasiums_own_keyword_is_accepted():

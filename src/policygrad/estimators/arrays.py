@@ -19,7 +19,9 @@ def require_shapes(**arrays: Array) -> None:
     for name, shape in others:
         pairs = zip(reversed(shape), reversed(wanted), strict=False)
         if len(shape) > len(wanted) or any(size not in (1, whole) for size, whole in pairs):
-            raise UsageError(f"{name} has shape {shape}, and {first} has {wanted}. Make them agree.")
+            raise UsageError(
+                f"{name} has shape {shape}, and {first} has {wanted}. Make them agree."
+            )
 
 
 def backward_sum(terms: Array, factors: Array) -> Array:

@@ -63,7 +63,9 @@ def finished(study: optuna.Study) -> int:
 def is_behind(study: optuna.Study, stage: int, value: float) -> bool:
     """Of the complete trials' median there. Optuna's pruner would judge by the best stage so far."""
     trials = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
-    others = [each.intermediate_values[stage] for each in trials if stage in each.intermediate_values]
+    others = [
+        each.intermediate_values[stage] for each in trials if stage in each.intermediate_values
+    ]
     return len(trials) >= _BEFORE_PRUNING and bool(others) and value < median(others)
 
 
