@@ -26,9 +26,8 @@ def microseconds(policy, env, deterministic):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    print(
-        "| environment | actions | µs | Stable-Baselines3's | ratio (range) |\n|---|---|--:|--:|--:|"
-    )
+    print("| environment | actions | µs | Stable-Baselines3's | ratio (range) |")
+    print("|---|---|--:|--:|--:|")
     for name in ("CartPole-v1", "Pendulum-v1"):
         policies = pg.train(name, total_steps=1).policy, PPO("MlpPolicy", name, device="cpu")
         for deterministic in (True, False):

@@ -61,7 +61,7 @@ def finished(study: optuna.Study) -> int:
 
 
 def is_behind(study: optuna.Study, stage: int, value: float) -> bool:
-    """Of the complete trials' median there. Optuna's pruner would judge by the best stage so far."""
+    """Whether it is under the complete trials' median. Optuna's pruner goes by the best stage."""
     trials = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
     others = [
         each.intermediate_values[stage] for each in trials if stage in each.intermediate_values

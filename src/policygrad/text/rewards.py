@@ -96,7 +96,7 @@ class Reward:
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for good, since locks and clients bind to it, in a thread since the caller may run one."""
+    """Kept, since locks and clients bind to it. In a thread, since the caller may run a loop."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
