@@ -19,7 +19,7 @@ _CHECKSUMS = "checksums"
 def write_checkpoint(run: Path, arrays: Mapping[str, Any]) -> None:
     stored = laid_out(arrays)
     # Not in the metadata, whose order safetensors does not keep: equal runs have equal files.
-    stored[_CHECKSUMS] = np.array([zlib.crc32(stored[name]) for name in sorted(stored)], np.uint32)
+    stored[_CHECKSUMS] = np.array([_checksum(stored[name]) for name in sorted(stored)], np.uint32)
     with replacing(run / CHECKPOINT) as partial:
         safetensors.numpy.save_file(stored, partial, {"format": str(FORMAT)})
     (run / UNSAVED).unlink(missing_ok=True)
@@ -41,9 +41,13 @@ def read_checkpoint(run: Path, *prefixes: str) -> Arrays:
             raise ValueError(f"it is cut short, or is no safetensors file ({error})") from None
 
 
+def _checksum(array: Any) -> int:
+    return zlib.crc32(array)
+
+
 def _check(arrays: Arrays, checksums: Mapping[str, int]) -> None:
     for name, array in arrays.items():
-        if zlib.crc32(array) != checksums[name]:
+        if _checksum(array) != checksums[name]:
             raise ValueError(f"{name} is not as it was written")
 
 
