@@ -61,6 +61,10 @@ def test_train_then_eval(cache):
     assert set(cache.rglob("*")) == programs
     assert any((cache / "programs").iterdir())
 
+    # Its first programs are loaded, and their results go into one that has to be traced.
+    max((cache / "programs").iterdir(), key=os.path.getsize).unlink()
+    assert run("train", "CartPole-v1", "--total-steps", 9).returncode == 0
+
 
 def test_a_terminal_gets_a_live_display():
     terminal = {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm"}

@@ -78,3 +78,11 @@ def test_the_folder_is_bounded(folder, traces, monkeypatch):
     for reward in (1, 2, 3, 3):
         reward_in(reward)
     assert (len(list(folder.iterdir())), len(traces)) == (2, 4)
+
+
+def test_a_loaded_programs_results_can_be_traced_again(traces):
+    for _ in range(2):
+        result = call(jax.lax.cumsum, np.ones(3, np.float32))
+    assert len(traces) == 1
+    assert jax.typeof(result) == jax.typeof(jax.numpy.ones(3))
+    assert jax.lax.fori_loop(0, 2, lambda _, __: jax.numpy.zeros(3), result).tolist() == [0, 0, 0]

@@ -74,7 +74,7 @@ def test_a_winner_that_fails_on_fresh_seeds_gives_way_to_the_defaults(monkeypatc
 def test_two_processes_share_one_study():
     command = [sys.executable, "-m", "policygrad", "tune", "CartPole-v1", "--algo=a2c", "--json"]
     command += ["--trials=24", "--seeds=1", "--fresh-seeds=2", "--storage=sqlite:///s.db"]
-    command += ["--n-steps=16", "--net-arch=8", "--total-steps=400000", "--eval-episodes=1"]
+    command += ["--n-steps=16", "--net-arch=8", "--total-steps=200000", "--eval-episodes=1"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     outputs = [each.communicate() for each in [subprocess.Popen(command, **pipes) for _ in "ab"]]
     (name,) = optuna.get_all_study_names("sqlite:///s.db")

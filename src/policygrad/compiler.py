@@ -4,6 +4,7 @@ Nothing here changes more than rounding, and nothing is needed: where a release 
 a private name, the public way takes over. docs/internals.md says how to check a new release.
 """
 
+import copyreg
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -96,6 +97,16 @@ def _by_weight(change: Array, _: Array, inputs: Array, weight: Array) -> Array:
 
 
 _product_for_0_10.defjvps(lambda change, _, inputs, weight: change @ weight, _by_weight)
+
+
+def mend_pickling() -> None:
+    """JAX 0.12 pickles its one default layout as a copy, which then equals no other array's."""
+    if (layout := _default_layout()) is not None:
+        copyreg.pickle(type(layout), lambda _: (_default_layout, ()))
+
+
+def _default_layout() -> Any:
+    return getattr(jax.typeof(0.0), "layout", None)
 
 
 @cache

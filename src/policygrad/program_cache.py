@@ -24,6 +24,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from policygrad.compiler import mend_pickling
 from policygrad.errors import UsageError
 from policygrad.files import write_whole
 
@@ -146,6 +147,7 @@ def _stored(path: Path, compiled: Any, objects: list[Any]) -> Any:
     with suppress(ImportError, OSError, UsageError, ValueError):
         from jax.experimental.serialize_executable import serialize
 
+        mend_pickling()
         program, _, outputs = serialize(compiled)
         Writer(file := io.BytesIO()).dump((program, outputs))
         path.parent.mkdir(parents=True, exist_ok=True)
