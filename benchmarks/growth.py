@@ -77,12 +77,9 @@ def main():
             for _, command, given in both:
                 settings = {name: folders.get(str(value), value) for name, value in given.items()}
                 brief = {"total_steps": 1} if "total_steps" in settings else {}
-                measure(
-                    as_flags(
-                        command, settings | brief | ({"trials": 1} if command == "tune" else {})
-                    ),
-                    cache,
-                )
+                brief |= {"trials": 1} if command == "tune" else {}
+                for way in (as_flags, as_python):  # each keeps its own programs
+                    measure(way(command, settings | brief), cache)
                 seconds, peak = measure(as_flags(command, settings), cache)
                 figures.append([seconds, measure(as_python(command, settings), cache)[0], peak])
             cells = (f"{a:.{d}f} → {b:.{d}f}" for a, b, d in zip(*figures, (1, 1, 0), strict=True))

@@ -33,7 +33,7 @@ def speeds(axes):
         axes.errorbar(middle, place, xerr=[[middle - low], [high - middle]], fmt="o", color=OURS)
         axes.annotate(f"{middle:.1f}×", (high, place), (8, -3), textcoords="offset points")
         labels.append(f"{workload} ({peer})")
-    axes.set(xscale="log", xlim=(1, 50), title="Times as fast as the fastest peer")
+    axes.set(xscale="log", xlim=(0.8, 50), title="Times as fast as the fastest peer")
     axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
     axes.set_yticks(range(len(labels)), labels)
     axes.invert_yaxis()
