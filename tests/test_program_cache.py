@@ -13,7 +13,7 @@ from policygrad.programs import program
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(program_cache, "_folders", [tmp_path / "kept"])
+    monkeypatch.setattr(program_cache, "_folder", tmp_path / "kept")
     with jax.default_device("cpu"):
         yield tmp_path / "kept"
 

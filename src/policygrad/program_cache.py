@@ -31,30 +31,31 @@ from policygrad.files import write_whole
 _MOST_BYTES = 2**27
 _LIBRARIES = ("array_api_compat", "equinox", "gymnasium", "jax", "jaxlib", "numpy", "optax")
 _UNCHANGING = {"builtins", "functools", "policygrad", *_LIBRARIES}
-_folders: list[Path] = []
+_folder: Path | None = None
 
 
 @contextmanager
 def turned_on() -> Iterator[None]:
     """Only for a process that is ours, since a script could patch what the programs call."""
+    global _folder
     settings = jax.config.values
     folder = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
     if folder and "://" not in folder:
-        _folders.append(Path(folder, "programs"))
+        _folder = Path(folder, "programs")
     try:
         yield
     finally:
-        _folders.clear()
+        _folder = None
 
 
 def cached(
     function: Callable[..., Any], options: dict[str, Any], mesh: Mesh | None, origin: object
 ) -> Callable[..., Any] | None:
     """The function compiled for the CPU, if it can be kept. `origin` is what it was made from."""
-    if not _folders or jax.process_count() > 1:
+    if _folder is None or jax.process_count() > 1:
         return None
     devices = list(mesh.devices.flat) if mesh else jax.local_devices(backend="cpu")[:1]
-    folder, lock, key = _folders[-1], threading.Lock(), _Key()
+    folder, lock, key = _folder, threading.Lock(), _Key()
     try:
         key.dump((origin, options, repr(mesh), _surroundings()))
     except (pickle.PicklingError, AttributeError, TypeError):

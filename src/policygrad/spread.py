@@ -75,7 +75,7 @@ def side_by_side(
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.size < 2:
         return first(), second()
-    (axis,), (models, unpacks) = mesh.axis_names, zip(*map(_packed, like), strict=True)
+    axis, (models, unpacks) = _axis_name(), zip(*map(_packed, like), strict=True)
     width = max(model.size for model in models)
 
     def message(task: Callable[[], Any]) -> Array:

@@ -71,10 +71,10 @@ def advice(measured: "EnvironmentMeasurement") -> list[str]:
     best, safe = recommend(measured), recommend(measured, monte_carlo=True)
     if best is None:
         return [f"No recommendation: {_obstacle(measured)}"]
-    lines = [f"Best aligned with g, for this policy: {_choice(best)}."]
+    line = f"Best aligned with g, for this policy: {_choice(best)}."
     if safe and safe != best:
-        lines[0] += f" Where the critic may be worse than here: {_choice(safe)}."
-    return [*lines, "That does not show which settings learn fastest. policygrad tune tries them."]
+        line += f" Where the critic may be worse than here: {_choice(safe)}."
+    return [line, "That does not show which settings learn fastest. policygrad tune tries them."]
 
 
 def _method(measured: "EnvironmentMeasurement") -> str:

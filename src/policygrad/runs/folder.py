@@ -79,7 +79,7 @@ def claim(
                     "--resume, or name a new folder."
                 )
             description = _continued(folder, description, free)
-        if not (folder / CHECKPOINT).exists():
+        if not with_checkpoint(folder):
             _mark_unsaved(folder)
         write_whole(folder / DESCRIPTION, json.dumps(description, indent=2) + "\n")
         write_whole(folder / SETTINGS, as_toml(description["settings"]))

@@ -33,7 +33,7 @@ class Values(NamedTuple):
 
 
 def chunk_size(policy: Policy) -> int:
-    """Rows that go through a network at once. Whole episodes leave the last chunk part empty."""
+    """Rows that go through a network at once."""
     if not on_cpu():
         return _ACCELERATOR_IMAGE_CHUNK if policy.grouping.images else _ACCELERATOR_CHUNK
     return _IMAGE_CHUNK if policy.grouping.images else _CHUNK
