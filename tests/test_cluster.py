@@ -15,6 +15,7 @@ from toys import free_port
 
 import policygrad as pg
 from policygrad.jobs import plan
+from policygrad.meeting import own_gpus, require_reachable
 from policygrad.runs.logs import read_log
 
 ENV = """
@@ -128,3 +129,26 @@ def test_a_meeting_that_cannot_be(settings, message, monkeypatch):
     monkeypatch.delenv("SLURM_PROCID", raising=False)
     with pytest.raises(pg.UsageError, match=message):
         plan("CartPole-v1", None, settings)
+
+
+@pytest.mark.parametrize(
+    ("visible", "count", "own"),
+    [("0,1,2,3", 1, [1]), ("4,5,6,7", 2, [2, 3]), (None, 1, [1]), ("5", 1, None)],
+)
+def test_slurm_tasks_on_one_node_take_different_gpus(visible, count, own, monkeypatch):
+    monkeypatch.setenv("SLURM_LOCALID", "1")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert own_gpus(count) == own
+
+
+def test_a_name_that_resolves_to_loopback_is_named(monkeypatch, caplog):
+    require_reachable("localhost", "127.0.0.1")
+    require_reachable("node1", "192.0.2.1")
+    assert not caplog.text
+    require_reachable("node1", "127.0.1.1")
+    assert "node1 resolves to 127.0.1.1" in caplog.text
+    monkeypatch.setenv("SLURM_STEP_NUM_NODES", "2")
+    with pytest.raises(pg.UsageError, match=r"node1 resolves to 127\.0\.1\.1"):
+        require_reachable("node1", "127.0.1.1")

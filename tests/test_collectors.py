@@ -30,7 +30,8 @@ def test_both_collectors_give_the_same_record(algorithm, env):
     compiled, learner = set_up(env, algorithm, "compiled")
     hosted, _ = set_up(env, algorithm, "host")
     for _ in range(3):
-        ours, theirs = compiled.collect(learner.policy), hosted.collect(learner.policy)
+        ours = compiled.collect(learner.policy)
+        theirs = hosted.collect(learner.policy)._replace(report=None)
         for name, one, other in zip(ours._fields, ours, theirs, strict=True):
             for mine, hosts in zip(*map(jax.tree.leaves, (one, other)), strict=True):
                 assert mine.dtype == hosts.dtype, name
@@ -147,7 +148,7 @@ def test_the_host_keeps_episodes_that_outgrow_its_padding():
 
 
 def test_an_endless_episode_is_refused_where_whole_ones_are_needed(monkeypatch):
-    monkeypatch.setattr("policygrad.envs.task.LONGEST_EPISODE", 50)
+    monkeypatch.setattr("policygrad.envs.task._ENDLESS", 50)
     with pytest.raises(pg.UsageError, match="Set max_episode_steps"):
         pg.train(lambda: Scripted(lambda *_: ([0], 1, False, False, {})), "reinforce")
     endless = Counter()
@@ -169,7 +170,7 @@ def test_an_endless_episode_is_refused_where_whole_ones_are_needed(monkeypatch):
     ],
 )
 def test_bad_output_on_the_host_names_copy_step_and_field(bad, named):
-    copies = iter(range(-1, 3))  # the first is made only to read its spaces
+    copies = iter(range(3))
 
     def make():
         faulty = next(copies) == 1

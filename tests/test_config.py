@@ -84,7 +84,8 @@ def test_a_runs_settings_read_back_the_same(algo, settings):
     again = planned(as_toml(recorded(job, algorithm)), env=None)
     assert recorded(*again) == recorded(job, algorithm)
     assert vars(again[0]) | {"config": None} == vars(job)
-    assert vars(again[1]) | {"estimator": None} == vars(algorithm) | {"estimator": None}
+    apart = {"estimator": None, "given": None}
+    assert vars(again[1]) | apart == vars(algorithm) | apart
     assert again[1].estimator.name == algorithm.estimator.name
 
 

@@ -24,6 +24,7 @@ from PIL import Image
 from toys import Scripted, policy_for
 
 import policygrad as pg
+from policygrad.deploy.onnx_rules import RULES
 from policygrad.policies.moments import Moments
 
 SMALL = {"algorithm": "a2c", "n_envs": 4, "n_steps": 16, "eval_episodes": 2, "workers": 0}
@@ -121,7 +122,7 @@ def test_onnxruntime_acts_as_predict_does(case):
         lambda x: (
             x + np.float32(rng.uniform(-1, 1, x.shape) / (len(x) ** 0.5 if x.ndim > 1 else 8))
         ),
-        policy,
+        dataclasses.replace(policy, peaks=None),
     )
     batch = batch_space(observations, COUNT)
     batch.seed(0)
@@ -251,3 +252,40 @@ def test_the_export_command(run):
     said = subprocess.check_output([sys.executable, "-m", "policygrad", "export", "r", "p.onnx"])
     assert b"input   observation: float32 [batch, 4]" in said
     assert Path("p.onnx").exists()
+
+
+class Featured(eqx.Module):
+    scale: jax.Array
+    features: object = eqx.field(static=True)
+
+    def __call__(self, x):
+        return self.scale * self.features(x)
+
+
+def policy_with(features):
+    return policy_for(VECTOR, VECTOR, network=lambda *_, key: Featured(jnp.full(3, 0.2), features))
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda x: x @ jax.random.normal(jax.random.key(0), (3, 3)),
+        lambda x: x + jnp.ones(3),
+        jax.lax.round,
+        lambda x: jnp.take(jnp.arange(2.0), (2 * abs(x)).astype(int), mode="fill", fill_value=3),
+    ],
+    ids=["random", "ones", "round", "fill"],
+)
+def test_what_a_network_draws_makes_rounds_or_looks_up_is_exported_faithfully(features):
+    policy, observations = policy_with(features), np.float32([[0.5, -0.5, 1.7], [2.5, 0.1, -1]])
+    (actions,) = session_for(policy).run(None, {"observation": observations})
+    assert_allclose(actions, policy.predict(observations)[0], atol=1e-5)
+
+
+def test_a_file_that_would_act_differently_is_not_kept(monkeypatch):
+    with pytest.raises(pg.UsageError, match="convert_element_type"):
+        pg.export(policy_with(lambda x: x.astype(jnp.bfloat16)), "p.onnx")
+    monkeypatch.setitem(RULES, "sin", RULES["square"])
+    with pytest.raises(pg.UsageError, match="acts differently"):
+        pg.export(policy_with(jnp.sin), "p.onnx")
+    assert not list(Path().iterdir())

@@ -12,12 +12,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import peft
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from tiny import save_tiny, tiny_model, tiny_tokenizer
 from toys import ROOT, free_port
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import policygrad as pg
 from policygrad.runs.logs import read_log
@@ -365,3 +366,43 @@ def test_a_prompt_that_holds_the_chat_template_is_not_wrapped_again():
     prompts = read_prompts(["a b", "c a b d e", [{"role": "user", "content": "a b"}]])
     settings = SimpleNamespace(chat=None, max_new_tokens=1)
     assert encode(prompts, tokenizer, tiny_model(6), settings) == [[3, 1, 2, 4, 5]] * 3
+
+
+def in_16_bits():
+    model = tiny_model().bfloat16()
+    model.add_adapter(peft.LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True))
+    return model
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: AutoModelForCausalLM.from_pretrained("first"),
+        lambda: peft.PeftModel.from_pretrained(
+            AutoModelForCausalLM.from_pretrained("base"), "first"
+        ),
+        in_16_bits,
+    ],
+    ids=["reopened", "peft", "bfloat16"],
+)
+def test_a_model_that_comes_with_adapters_trains_those(make):
+    tune(lora=True, out="first", total_steps=1)
+    model = make()
+    before = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+    tune(model=model, tokenizer=tiny_tokenizer(), out="second")
+    moved = [name for name, weight in model.named_parameters() if (weight != before[name]).any()]
+    assert moved
+    assert all("lora_" in name for name in moved)
+    assert Path("second/adapter_model.safetensors").exists()
+
+
+def test_lora_trains_a_mamba():
+    config = AutoConfig.for_model("mamba", vocab_size=3, hidden_size=8, num_hidden_layers=1)
+    model = AutoModelForCausalLM.from_config(config)
+    tuned = tune(model=model, tokenizer=tiny_tokenizer(), lora=True, temperature=3)
+    assert all(each.any() for name, each in tuned.model.named_parameters() if "lora_B" in name)
+
+
+def test_a_frozen_model_is_refused():
+    with pytest.raises(pg.UsageError, match="all frozen"):
+        tune(model=tiny_model().requires_grad_(False), tokenizer=tiny_tokenizer())

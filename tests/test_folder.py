@@ -9,15 +9,17 @@ import signal
 import struct
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 from tensorboardX.proto.event_pb2 import Event
-from toys import ROOT, Scripted
+from toys import MDPS, ROOT, Mixed, Scripted
 
 import policygrad as pg
+from policygrad.reporting.groups import grouped, read_runs
 from policygrad.training import state
 
 SMALL = {"algorithm": "a2c", "n_envs": 4, "n_steps": 16, "eval_episodes": 2, "workers": 0}
@@ -67,14 +69,14 @@ def test_damage_and_later_formats_are_named():
     train()
     checkpoint, description = Path("r/checkpoint.safetensors"), Path("r/run.json")
     whole = checkpoint.read_bytes()
-    later = safetensors.numpy.save(safetensors.numpy.load(whole), {"format": "2"})
+    later = safetensors.numpy.save(safetensors.numpy.load(whole), {"format": "3"})
     for broken, message in [(whole[: len(whole) // 2], "cut short"), (later, "later format")]:
         checkpoint.write_bytes(broken)
         for use in (lambda: pg.load("r"), lambda: train(resume=True)):
             with pytest.raises(pg.UsageError, match=message):
                 use()
         assert checkpoint.read_bytes() == broken
-    for text, message in [('{"format": 2}', "later format"), ('{"form', "run.json is damaged")]:
+    for text, message in [('{"format": 3}', "later format"), ('{"form', "run.json is damaged")]:
         description.write_text(text)
         with pytest.raises(pg.UsageError, match=message):
             pg.load("r")
@@ -252,3 +254,56 @@ def test_format_1_still_opens(name):
     assert (resumed.resumed_from, resumed.steps, resumed.restarted_episodes) == (320, 640, 0)
     assert len(resumed.metrics["steps"]) == 10
     assert_allclose(resumed.metrics["value_loss"][5:7], expected["next_value_losses"], rtol=1e-3)
+
+
+def test_format_1_keeps_its_scaling_of_images_and_wide_numbers():
+    run = shutil.copytree(FORMAT_1 / "scaling", "r")
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())["scaling"]
+    observation = Mixed().reset(seed=1)[0] | {"still": np.float32([1e-6])}
+    assert_allclose(pg.load(run).predict(observation)[0], expected["latest"], atol=1e-6)
+    settings = {"algorithm": "a2c", "network": "mlp", "net_arch": [], "total_steps": 1024}
+    resumed = pg.train(Mixed(), **settings, out=run, resume=True)
+    assert (resumed.resumed_from, resumed.restarted_episodes) == (512, 0)
+    assert_allclose(resumed.metrics["value_loss"][2], expected["next_value_loss"], rtol=1e-4)
+    assert_array_equal(*(each.predict(observation)[0] for each in (pg.load(run), resumed.policy)))
+
+
+def test_an_edited_mdp_is_refused_by_resume_and_by_tune():
+    fields = json.loads((MDPS / "three-state.json").read_text())
+    search = {"trials": 1, "seeds": 1, "fresh_seeds": 2, "total_steps": 1, "storage": "s.log"}
+    Path("m.json").write_text(json.dumps(fields))
+    train("m.json")
+    pg.tune("m.json", **SMALL, **search)
+    fields["reward"][0][0] += 1
+    Path("m.json").write_text(json.dumps(fields))
+    with pytest.raises(pg.UsageError, match=r"m\.json has changed"):
+        train("m.json", resume=True)
+    with pytest.raises(pg.UsageError, match=r"m\.json has changed"):
+        pg.tune("m.json", **SMALL, **search)
+
+
+def test_lambdas_are_reported_by_their_environments():
+    train(lambda: gym.make("CartPole-v1"), out="runs/a")
+    train(lambda: gym.make("CartPole-v1", sutton_barto_reward=True), out="runs/b", seed=1)
+    names = [group.name for group in grouped(read_runs(["runs"]))]
+    assert names == ["CartPole-v1", "CartPole-v1(sutton_barto_reward=True)"]
+
+
+PAYING = """
+import gymnasium as gym
+
+def make():
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda _: {})
+"""
+
+
+def test_edited_code_leaves_no_stale_best_policy_or_winner(caplog):
+    search = {"trials": 1, "seeds": 1, "fresh_seeds": 2, "total_steps": 1, "storage": "s.log"}
+    Path("own.py").write_text(PAYING.format(100))
+    assert train("own.py:make", eval_every=64).best_return > 100
+    pg.tune("own.py:make", **SMALL, **search)
+    Path("own.py").write_text(PAYING.format(-1))
+    assert train("own.py:make", eval_every=64, total_steps=256, resume=True).best_return < 0
+    assert "code of own.py:make has changed" in caplog.text
+    with pytest.raises(pg.UsageError, match="has changed since the trials"):
+        pg.tune("own.py:make", **SMALL, **search)

@@ -1,5 +1,6 @@
 """Worker processes, vector environments and instances."""
 
+import importlib
 import os
 import resource
 import signal
@@ -14,16 +15,18 @@ import gymnasium as gym
 import jax
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from numpy.testing import assert_array_equal
 from toys import set_up
 
 import policygrad as pg
 from policygrad.collect.host import HostCollector
+from policygrad.envs.copies import with_copies
 from policygrad.envs.task import find_task
 from policygrad.hosting.checked import LocalPool
-from policygrad.hosting.sources import Factory
+from policygrad.hosting.sources import Staffing
 from policygrad.hosting.workers import WorkerPool
 from policygrad.measuring.episodes import Sampler
 from policygrad.policies.policy import make_policy
@@ -138,7 +141,7 @@ def test_vector_mistakes():
     ]:
         with pytest.raises(pg.UsageError, match=message):
             pg.train(envs, **settings)
-    envs.metadata = {}
+    envs.metadata, envs.unwrapped.autoreset_mode = {}, None
     with pytest.raises(pg.UsageError, match=r'metadata\["autoreset_mode"\]'):
         pg.train(envs)
     bad = counter(lambda env: np.nan if env.total == 5 else None)
@@ -147,18 +150,17 @@ def test_vector_mistakes():
         pg.train(envs, pg.a2c(net_arch=[]))
 
 
-def test_an_instance_is_copied_only_where_that_is_faithful():
-    env = gym.make("CartPole-v1")
-    env.unwrapped.gravity = 1.0
-    task = find_task(env)
-    assert (task.source.make().unwrapped.gravity, task.max_episode_steps) == (1.0, 500)
-    assert task.source.make().unwrapped is not env.unwrapped
-
-    for extra in (np.random.default_rng(0), threading.Lock()):
-        own = counter()()
-        own.extra = extra
-        run = pg.train(own, pg.a2c(net_arch=[]), total_steps=1, eval_episodes=2)
-        assert (run.algorithm.n_envs, run.steps, own.total) == (1, 256, 256 + 6)
+def test_an_instance_is_the_only_copy_unless_more_are_asked_for():
+    own = counter()()
+    run = pg.train(own, pg.a2c(net_arch=[]), total_steps=1, eval_episodes=2)
+    assert (run.algorithm.n_envs, run.steps, own.total) == (1, 256, 256 + 6)
+    run = pg.train(own, SMALL, total_steps=1, eval_episodes=2)
+    assert (run.algorithm.n_envs, own.total) == (4, 256 + 6)
+    own.lock = threading.Lock()
+    with pytest.raises(pg.UsageError, match="Counter cannot be copied"):
+        pg.train(own, SMALL)
+    with pytest.raises(pg.UsageError, match="made again from its arguments"):
+        pg.train(type("Remade", (counter(), gym.utils.EzPickle), {})(), SMALL)
 
 
 @pytest.mark.parametrize(
@@ -183,31 +185,70 @@ def test_copies_and_runs_get_their_own_random_streams():
     starts = []
     for seed in (0, 1):
         with closing(HostCollector(task, SMALL, np.random.SeedSequence(seed))) as collector:
-            starts += collector._pool.board.current[0][:, 0].tolist()
+            starts += collector.pool.board.current[0][:, 0].tolist()
     assert len(set(starts)) == 8
 
 
 @pytest.mark.skipif(len(getattr(os, "sched_getaffinity", str)(0)) < 2, reason="needs two cores")
 def test_workers_are_used_only_where_they_pay():
     slow = counter(lambda env: time.sleep(0.002))
+
+    def counting(env):
+        type(env).shared = getattr(env, "shared", 0) + 1
+        time.sleep(0.002)
+
     for make, steps, kind in [
         (slow, 10**6, WorkerPool),
         (slow, 10, LocalPool),
         (counter(), 10**6, LocalPool),
+        (counter(counting), 10**6, LocalPool),
+        (counter(lambda env: np.random.random() and time.sleep(0.002)), 10**6, LocalPool),  # noqa: NPY002
     ]:
-        with closing(find_task(make).staffed(None, 60, steps).open(4)) as pool:
+        with closing(unasked(make, steps).open(4)) as pool:
             assert type(pool) is kind
 
 
+def unasked(env, steps=10**6):
+    return with_copies(find_task(env).staffed(None, 60, steps), 4)
+
+
+LEVELS = """
+import time
+import gymnasium as gym
+
+LEVEL = 1
+
+class Levels(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(9)
+
+    def reset(self, *, seed=None, options=None):
+        return LEVEL, {}
+
+    def step(self, action):
+        return LEVEL, 0, False, False, {}
+"""
+
+
+def test_workers_that_were_not_asked_for_get_the_users_module_as_it_is_now(monkeypatch):
+    monkeypatch.setattr(Staffing, "fastest", lambda *_: 2)
+    monkeypatch.syspath_prepend(".")
+    Path("levels.py").write_text(LEVELS)
+    importlib.import_module("levels").LEVEL = 5
+    monkeypatch.setitem(gym.registry, "Levels-v0", EnvSpec("Levels-v0", "levels:Levels"))
+    with closing(unasked("Levels-v0").open(4)) as pool:
+        pool.reset(dict.fromkeys(range(4), 0))
+        assert (type(pool), pool.board.current[0].tolist()) == (WorkerPool, [5] * 4)
+
+
 def test_a_share_stepped_in_this_process_changes_nothing(monkeypatch):
-    monkeypatch.setattr(Factory, "_fastest", lambda *_: 2)
+    monkeypatch.setattr(Staffing, "fastest", lambda *_: 2)
     task, records = find_task(lambda: gym.make("CartPole-v1")), []
     policy = make_policy(task.spaces, SMALL, np.random.default_rng(0))
     for workers in (0, None):
         staffed = task.staffed(workers, 60, 1)
         with closing(HostCollector(staffed, SMALL, np.random.SeedSequence(0))) as collector:
             records.append([collector.collect(policy) for _ in range(4)])
-            assert workers == 0 or len(collector._pool._workers) == 1
+            assert workers == 0 or len(collector.pool._workers) == 1
     np.testing.assert_equal(*records)
 
 
@@ -246,7 +287,7 @@ def unpicklable():
 )
 def test_a_failing_worker_is_named_and_leaves_no_process(fault, error, message):
     with pytest.raises(error, match=message):
-        pg.train(faulty(fault), SMALL, workers=2, worker_timeout=2)
+        pg.train(faulty(fault), pg.a2c(n_envs=2, net_arch=[4]), workers=2, worker_timeout=2)
     pids = [int(path.stem) for path in Path().glob("*.pid")]
     assert len(pids) == 2
     assert not any(map(alive, pids))
@@ -293,15 +334,15 @@ def test_what_cannot_travel_is_refused_or_stays_here():
     make = counter(lambda env: lock and time.sleep(0.002))
     with pytest.raises(pg.UsageError, match="cannot be sent to a worker"):
         pg.train(make, SMALL, workers=2)
-    assert type(find_task(make).staffed(None, 60, 10**6).open(4)) is LocalPool
+    assert type(unasked(make).open(4)) is LocalPool
 
 
 def test_endless_episodes_of_large_observations_cannot_fill_the_memory(monkeypatch):
     monkeypatch.setattr("policygrad.algorithms._MAX_BATCH_BYTES", 4000)
     env = counter(lambda env: setattr(env, "count", 0))
-    with pytest.raises(pg.UsageError, match="has not ended after 62 steps"):
+    with pytest.raises(pg.UsageError, match="has not ended after 31 steps"):
         pg.train(env, pg.reinforce(net_arch=[]), max_episode_steps=10**9)
-    with pytest.raises(pg.UsageError, match="can hold 1,000 of these"):
+    with pytest.raises(pg.UsageError, match="can hold 500 steps"):
         pg.train(env)
 
 
@@ -322,3 +363,31 @@ def test_workers_serve_a_process_with_many_open_files():
 
 def test_gymnasiums_own_keyword_is_accepted():
     assert find_task("CartPole-v1", {"disable_env_checker": True}).max_episode_steps == 500
+
+
+def test_a_vectors_own_time_limit_is_read():
+    envs = gym.make_vec("CartPole-v1", 2, max_episode_steps=1000)
+    assert find_task(envs).max_episode_steps == 1000
+
+
+def test_a_vectors_own_mode_beats_metadata_that_another_has_overwritten():
+    envs = vector(counter(), AutoresetMode.SAME_STEP)
+    envs.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    collector, learner = set_up(envs, pg.a2c(n_envs=1, n_steps=4), "host")
+    record = collector.collect(learner.policy)
+    assert_array_equal(record.next_observation.ravel(), [1, 2, 3, 1])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_reset_just_after_an_ending_gives_no_false_step():
+    with closing(AsyncVectorEnv([counter()], shared_memory=False)) as envs:
+        for _ in range(2):
+            collector, learner = set_up(envs, pg.a2c(n_envs=1, n_steps=3), "host")
+            record = collector.collect(learner.policy)
+            assert record.reward[record.valid].all()
+
+
+def test_final_observations_that_a_vector_has_overwritten_are_refused():
+    envs = vector(counter(in_place=True), AutoresetMode.SAME_STEP)
+    with pytest.raises(pg.UsageError, match="writes every observation into one array"):
+        pg.train(envs, pg.a2c(net_arch=[]), total_steps=1)

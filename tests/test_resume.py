@@ -36,11 +36,6 @@ def stored(folder):
     return [Path(folder, name).read_bytes() for name in ("checkpoint.safetensors", "metrics.csv")]
 
 
-@pytest.fixture(autouse=True)
-def frequent_seeds(monkeypatch):
-    monkeypatch.setattr(trail, "_ROWS_BETWEEN_SEEDS", 48)
-
-
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -71,7 +66,7 @@ def test_workers_may_change_and_only_recent_actions_are_kept():
     pg.train(cartpole, **SMALL, total_steps=4000, out="parts", callback=stop_at(3000))
     pg.train(cartpole, **SMALL | {"workers": 2}, total_steps=4000, out="parts", resume=True)
     assert stored("parts") == stored("whole")
-    assert len(safetensors.numpy.load(stored("parts")[0])["collector.action"]) <= 48 + 16 + 40
+    assert len(safetensors.numpy.load(stored("parts")[0])["collector.action"]) < 40
 
 
 def outliving():

@@ -6,6 +6,7 @@ import itertools
 import math
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -17,7 +18,7 @@ from policygrad.estimators import Credit, Estimator
 from policygrad.finetunings import ESTIMATORS, plan_finetuning
 from policygrad.measuring import language
 from policygrad.text import policy as policies
-from policygrad.text.contexts import Cached, Whole
+from policygrad.text.contexts import Cached, Recurrent, Whole
 from policygrad.text.learner import Learner
 from policygrad.text.prompts import read_prompts
 from policygrad.text.rollouts import Playground
@@ -142,7 +143,18 @@ FAMILIES = {
         ATTENTION | {"head_dim": 8, "sliding_window": 3, "final_logit_softcapping": 1.0},
     ),
     "bloom": (Cached, SHAPE | {"n_head": 2}),
-    "mamba": (Whole, SHAPE | {"state_size": 4}),
+    "mamba": (Recurrent, SHAPE | {"state_size": 4}),
+    "jamba": (
+        Cached,
+        ATTENTION | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1},
+    ),
+    "qwen3_5_text": (
+        Cached,
+        ATTENTION
+        | {"head_dim": 8, "layer_types": ["linear_attention", "full_attention"]}
+        | {f"linear_{part}_head_dim": 4 for part in ("key", "value")}
+        | {f"linear_num_{part}_heads": 2 for part in ("key", "value")},
+    ),
 }
 
 
@@ -155,7 +167,8 @@ def test_a_prompts_neighbours_do_not_matter_and_dropout_is_off(family, monkeypat
     model = transformers.AutoModelForCausalLM.from_config(config).train()
     playground = playground_for(model)
     policy, rng = playground.policy, np.random.default_rng(0)
-    assert policy.context is context
+    assert policy.sampling_context is context
+    assert policy.scoring_context is (Whole if "mba" in family or "qwen" in family else Cached)
     prompts = [[1, 2]] * 3 + [[2, 1, 1, 2, 2, 1]] * 3 + [[2]] * 2
     found = policy.sample(prompts, rng.random((6, 8)) ** 0.3)
     assert len(set(found.lengths)) > 1 or family == "mamba"
@@ -259,3 +272,56 @@ def test_measured_variances_hold_the_enumerated_ones(coordinates, monkeypatch):
     if measured.folded:
         measured.report("m.html")
         assert "groups of 2" in str(measured)
+
+
+def test_a_model_with_a_vision_tower_or_added_adapters_keeps_its_cache():
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 1, "image_size": 8, "patch_size": 4}
+    config = transformers.Gemma3Config(
+        text_config=ATTENTION | {"head_dim": 8}, vision_config=vision, mm_tokens_per_image=4
+    )
+    adapted = tiny_model()
+    adapted.add_adapter(peft.LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True))
+    for model in (transformers.Gemma3ForConditionalGeneration(config), adapted):
+        policy = playground_for(model).policy
+        assert policy.sampling_context is policy.scoring_context is Cached
+
+
+def test_a_cache_that_fails_is_announced(monkeypatch, caplog):
+    monkeypatch.delattr(Cached, "select")
+    assert playground_for().policy.sampling_context is Whole
+    assert "square of max_new_tokens" in caplog.text
+
+
+def test_models_whose_probabilities_would_be_wrong_are_refused():
+    prompted = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    with pytest.raises(pg.UsageError, match="learned prompt"):
+        playground_for(peft.get_peft_model(tiny_model(), prompted))
+
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    config = transformers.Phi3Config(
+        **ATTENTION,
+        pad_token_id=0,
+        bos_token_id=0,
+        initializer_range=0.3,
+        max_position_embeddings=32,
+        original_max_position_embeddings=8,
+        rope_parameters=rope,
+    )
+    model = transformers.Phi3ForCausalLM(config)
+    with pytest.raises(pg.UsageError, match="past 8 tokens"):
+        playground_for(model, ["a", "a b " * 4])
+    for prompts in ([[1], [1, 2] * 3], [[1, 2] * 5, [2, 1] * 6]):  # wholly on one side of it
+        texts = tiny_tokenizer().batch_decode(prompts)
+        found = playground_for(model, texts).policy.sample(prompts, np.full((3, 2), 0.99))
+        for column, (prompt, ids) in enumerate(zip(prompts, found.tokens, strict=True)):
+            alone = [plain_log_prob(model, prompt + ids[:t], ids[t : t + 1]).item() for t in (0, 1)]
+            assert_allclose(found.log_probs[:2, column], alone, atol=1e-4)
+
+
+def test_bfloat16_does_not_round_the_logits():
+    logits = [100.0, 100.2, 99.9]
+    policy = playground_for(fixed(logits), precision="bfloat16").policy
+    found = policy.sample([PROMPT], np.array([[0.5]]))
+    for log_probs in (found.log_probs, policy.log_probs(found)):
+        assert_allclose(log_probs, torch.tensor(logits).log_softmax(0)[1], atol=1e-4)

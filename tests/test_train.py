@@ -1,6 +1,9 @@
 """`train` from end to end."""
 
+import dataclasses
+import pickle
 import sys
+import threading
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import MDPS, ROOT, Counter, Scripted
 
 import policygrad as pg
-from policygrad import evaluation
 from policygrad.estimators import LADDER, Credit, Estimator
 from policygrad.programs import program
 from policygrad.training import loop
@@ -152,29 +154,30 @@ def test_the_rate_falls_with_the_steps():
     assert_allclose(run.metrics["learning_rate"], np.arange(10, 0, -1) / 10_000, rtol=1e-6)
 
 
-def test_evaluation_plays_every_episode_on_seeds_that_training_never_saw():
+def test_each_copy_is_seeded_once_and_evaluation_gets_a_seed_that_training_never_saw():
     made = []
 
     def make():
         made.append(Scripted(lambda total, count: ([0], 1, count == 3, False, {})))
         return made[-1]
 
-    run = pg.train(make, pg.a2c(n_envs=4), total_steps=1, eval_episodes=23, workers=0)
-    training = [env.seeds[0] for env in made[1:5]]
-    scoring = [seed for env in made[5:] for seed in env.seeds]
-    assert len({*training, *scoring}) == 4 + 23
-    assert {seed % 2 for seed in training}.isdisjoint(seed % 2 for seed in scoring)
+    run = pg.train(make, pg.a2c(n_envs=4, n_steps=2048), total_steps=16_000, eval_episodes=23)
+    (first, scoring), *others = ([s for s in env.seeds if s is not None] for env in made[-4:])
+    training = {first, *(seed for (seed,) in others)}
+    assert len(training) == 4
+    assert scoring % 2 not in {seed % 2 for seed in training}
     assert run.evaluation.returns == (3,) * 23
 
 
 def test_an_endless_episode_cannot_hang_evaluation(monkeypatch):
-    monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 50)
+    monkeypatch.setattr("policygrad.envs.task._ENDLESS", 50)
 
     def make():
         return Scripted(lambda *_: ([0], 1, False, False, {}))
 
     run = pg.train(make, pg.a2c(n_envs=4), total_steps=1, eval_episodes=3)
-    assert (run.return_mean, run.evaluation.unfinished, run.training_return) == (50, 3, None)
+    assert (run.return_mean, run.unfinished_episodes, run.training_return) == (50, 1, None)
+    assert run.evaluation.interval is None
     assert pg.train(make, pg.a2c(n_envs=4), total_steps=1, max_episode_steps=7).return_mean == 7
 
 
@@ -186,4 +189,46 @@ def test_divergence_is_named_and_not_blamed_on_the_environment():
 def test_one_environment_cannot_stand_for_many_copies():
     env = gym.make("CartPole-v1")
     with pytest.raises(pg.UsageError, match="the same environment each time"):
-        pg.train(lambda: env)
+        pg.train(lambda: env, n_envs=2)
+
+
+def test_a_given_value_counts_even_where_it_is_the_default():
+    envs = gym.make_vec("CartPole-v1", 2)
+    settings = {"algorithm": "a2c", "total_steps": 1, "eval_episodes": 1}
+    run = pg.train(envs, **settings, n_steps=16, activation="relu", out="r")
+    assert run.algorithm.n_steps == 16
+    with pytest.raises(pg.UsageError, match="comes with n_envs = 2"):
+        pg.train(envs, **settings, n_envs=16)
+    with pytest.raises(pg.UsageError, match="activation does not apply"):
+        pg.train(envs, **settings, activation="tanh", start_from="r")
+
+
+def test_a_preset_may_be_changed_with_replace():
+    with pytest.raises(pg.UsageError, match="objective must be one of"):
+        pg.train(Counter(), dataclasses.replace(pg.ppo(), objective="clpped"))
+    mine = dataclasses.replace(pg.a2c(baseline=1.0), name="mine", n_steps=3)
+    run = pg.train(Counter(), mine, total_steps=1, out="r")
+    assert (run.algorithm.name, run.steps) == ("mine", 48)
+    assert run.algorithm.estimator.name == "gae (baseline 1.0)"
+    assert pg.load("r").actor == run.policy.actor
+
+
+def test_presets_and_runs_can_be_pickled():
+    assert pickle.loads(pickle.dumps(pg.ppo(gamma=0.5))) == pg.ppo(gamma=0.5)
+    assert pickle.loads(pickle.dumps(pg.reinforce(baseline=2))).baseline == 2
+    locked = gym.make("CartPole-v1")
+    locked.lock = threading.Lock()
+    for env in (lambda: gym.make("CartPole-v1"), locked):
+        run = pg.train(env, "a2c", total_steps=1, eval_episodes=1)
+        arrived = pickle.loads(pickle.dumps(run))
+        assert (arrived.policy.actor, arrived.algorithm) == (run.policy.actor, run.algorithm)
+    with pytest.raises(pg.UsageError, match="stayed in the process"):
+        pg.measure(arrived)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", lambda: gym.make("CartPole-v1")])
+def test_it_trains_in_a_program_that_uses_64_bits(env):
+    with jax.enable_x64():
+        run = pg.train(env, "a2c", total_steps=512, eval_episodes=1)
+    assert run.steps == 512
+    assert run.policy.actor.network.weights[0].dtype == np.float32

@@ -97,9 +97,8 @@ def test_two_processes_share_one_study():
     ],
 )
 def test_only_what_applies_and_is_not_given_is_searched(algo, given, searched):
-    assert (
-        list(plan_search("CartPole-v1", algo, given).ranges(continuous=False)) == searched.split()
-    )
+    search = plan_search("CartPole-v1", algo, given)
+    assert list(search.ranges(search.plan({})[1], continuous=False)) == searched.split()
 
 
 def test_a_search_with_nothing_left_to_search_is_refused():

@@ -98,6 +98,30 @@ class Scripted(gym.Env):
         return self.script(self.total, self.count)
 
 
+class Mixed(gym.Env):
+    """Two images, a float64 number and a constant. A stored run was trained on exactly this."""
+
+    observation_space = Dict(
+        board=Box(0, 1, (20, 20, 1), np.uint8),
+        depth=Box(0, 3, (20, 20, 1)),
+        price=Box(0, 200, (1,), np.float64),
+        still=Box(0, 1, (1,)),
+    )
+    action_space = Box(-9, 9, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.show(), {}
+
+    def step(self, action):
+        return self.show(), float(action[0]), self.np_random.random() < 0.2, False, {}
+
+    def show(self):
+        board = (self.np_random.random((20, 20, 1)) < 0.02).astype(np.uint8)
+        price, still = self.np_random.uniform(99, 101, 1), np.zeros(1, np.float32)
+        return {"board": board, "depth": board * np.float32(3), "price": price, "still": still}
+
+
 def policy_for(observations, actions, masks=None, **settings):
     spaces = describe_spaces(observations, actions, masks)
     return make_policy(spaces, pg.ppo(**settings), np.random.default_rng(0))

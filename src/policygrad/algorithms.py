@@ -20,6 +20,7 @@ from policygrad.settings import (
     between,
     checked,
     choice,
+    declared,
     real,
     setting,
     whole,
@@ -56,6 +57,10 @@ class Algorithm:
     name: str
     per: Literal["episode", "step"]
     """Average over episodes in the reward's units, or over steps in units of the return scale."""
+    preset: str = "ppo"
+    """The preset that it was made from, whatever its `name` has become."""
+    given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    """The settings that were chosen, as opposed to left to their defaults."""
 
     estimator: Estimator = setting(NAME, "One of those below, or FILE.py:NAME.")
     baseline: str | float | Baseline | None = setting(
@@ -145,11 +150,17 @@ PRESETS = {
         batch_size=256,
     ),
     "a2c": Algorithm(
-        "a2c", per="step", estimator=LADDER["gae"], n_steps=16, critic_learning_rate=3e-3
+        "a2c",
+        per="step",
+        preset="a2c",
+        estimator=LADDER["gae"],
+        n_steps=16,
+        critic_learning_rate=3e-3,
     ),
     "reinforce": Algorithm(
         "reinforce",
         per="episode",
+        preset="reinforce",
         estimator=LADDER["total-return"],
         episodes=16,
         max_grad_norm=math.inf,
@@ -157,6 +168,7 @@ PRESETS = {
     "trpo": Algorithm(
         "trpo",
         per="step",
+        preset="trpo",
         estimator=LADDER["gae"],
         gamma=0.995,
         objective="ratio",
@@ -209,6 +221,23 @@ def configure(
     return algorithm
 
 
+def validated(algorithm: Algorithm) -> Algorithm:
+    """Check what `dataclasses.replace` has changed, as if its preset had been given that too."""
+    made = _composed(algorithm.preset, algorithm.given)
+    values = {name: getattr(algorithm, name) for name in declared(Algorithm)}
+    changed = {name: value for name, value in values.items() if value != getattr(made, name)}
+    if (
+        "baseline" in algorithm.given
+        and getattr(algorithm.estimator, "name", 0) == made.estimator.name
+    ):
+        del changed["estimator"]  # a change of baseline makes a new object each time
+    if not changed:
+        return algorithm
+    again = configure(algorithm.preset, {**algorithm.given, **changed})
+    whole_batch: Any = {"batch_size": None} if algorithm.batch_size is None else {}
+    return dataclasses.replace(again, name=algorithm.name, per=algorithm.per, **whole_batch)
+
+
 def rung_of(algorithm: Algorithm) -> str | None:
     """The name of its estimator, before any change of baseline, unless that is a user's own."""
     estimator = algorithm.estimator
@@ -231,7 +260,7 @@ def _composed(preset: str | None, given: Mapping[str, Any]) -> Algorithm:
     preset = str(preset or "ppo").lower()
     if preset not in PRESETS:
         raise unknown("algorithm", preset, PRESETS)
-    algorithm = dataclasses.replace(PRESETS[preset], **given)
+    algorithm = dataclasses.replace(PRESETS[preset], given=given, **given)
     if "baseline" in given:
         algorithm = dataclasses.replace(
             algorithm, estimator=_with_baseline(algorithm.estimator, given["baseline"])

@@ -1,11 +1,14 @@
-"""The errors that policygrad raises on purpose. Each message is one line: cause, then fix."""
+"""The errors that policygrad raises on purpose, and its logger. A message is cause, then fix."""
 
 import difflib
 import importlib
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+logger = logging.getLogger("policygrad")
 
 
 class UsageError(ValueError):

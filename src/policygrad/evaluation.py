@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
-from policygrad.envs.task import LONGEST_EPISODE, Task
-from policygrad.errors import UsageError
-from policygrad.hosting.board import Pool
+from policygrad.envs.task import Task
+from policygrad.errors import UsageError, logger
+from policygrad.hosting.board import GOES_ON, Pool, Reseed, Start
 from policygrad.hosting.checked import episode_seeds
+from policygrad.hosting.generators import globals_kept
 from policygrad.policies.policy import Policy
 from policygrad.spaces import Spaces
 
@@ -21,7 +22,7 @@ _FEW_COPIES, _MANY_COPIES = 10, 100
 class Evaluation:
     returns: tuple[float, ...]
     unfinished: int
-    """Episodes that were cut off because they seemed never to end."""
+    """Episodes that were cut off because they seemed never to end. Evaluation stops at those."""
 
     @property
     def mean(self) -> float:
@@ -33,10 +34,10 @@ class Evaluation:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Student's 95% confidence interval for the expected return, given two episodes or more."""
+        """Student's 95% interval for the expected return: None for one episode, or a cut one."""
         from scipy.special import stdtrit
 
-        if not (freedom := len(self.returns) - 1):
+        if self.unfinished or not (freedom := len(self.returns) - 1):
             return None
         reach = float(stdtrit(freedom, 0.975)) * self.std / math.sqrt(freedom)
         return self.mean - reach, self.mean + reach
@@ -50,24 +51,48 @@ def play(
     *,
     sample: bool = False,
     watch: Callable[[], object] | None = None,
+    pool: Pool | None = None,
+    midway: bool = False,
 ) -> Evaluation:
-    """Each episode has its own seed, and every one is played out, so short ones get no favour.
+    """Play every episode to its end, so that short ones get no favour.
 
-    `watch` is called after each reset and step.
+    A stateless task gets a seed for each episode. Any other is seeded once, and goes from episode
+    to episode as in a plain loop. It plays on `pool` if given, and `midway` says that training will
+    go on there. `watch` is called after each reset and step.
     """
     require_fit(policy.spaces, task)
     seeds = episode_seeds(np.random.SeedSequence(seed), episodes, evaluation=True)
+    starts: list[Start] = [
+        Reseed(each) if midway and not task.stateless else each for each in seeds
+    ]
     rng = np.random.default_rng(seed) if sample else None
-    most_steps = max(task.max_episode_steps or 0, LONGEST_EPISODE)
-    copies = task.source.copies or min(episodes, _MANY_COPIES if episodes > 5000 else _FEW_COPIES)
-    with closing(task.open(copies)) as pool:
-        pool.board.restarts[:] = False
-        groups = [
-            _side_by_side(policy, pool, seeds[first : first + copies], most_steps, rng, watch)
-            for first in range(0, episodes, copies)
-        ]
-    returns = tuple(total for group in groups for total in group.returns)
-    return Evaluation(returns, sum(group.unfinished for group in groups))
+    most_steps = max(task.max_episode_steps or 0, task.endless_after)
+    copies = (
+        min(episodes, _MANY_COPIES if episodes > 5000 else _FEW_COPIES) if task.stateless else 1
+    )
+    returns: list[float] = []
+    with globals_kept(), nullcontext(pool) if pool else closing(task.open(copies)) as playing:
+        board, unfinished, is_first = playing.board, 0, True
+        copies = len(board.playing) if task.varied else min(copies, len(board.playing))
+        board.restarts[:] = False
+        while (done := len(returns)) < episodes and not unfinished:
+            count = min(copies, episodes - done)
+            own = starts[done : done + count] if is_first or task.stateless else [None] * count
+            playing.reset(dict(enumerate(own)))
+            began_before = is_first and GOES_ON in board.report[:count, 1]
+            begin_alike = all((array[:count] == array[0]).all() for array in board.current)
+            totals, unfinished = _side_by_side(policy, playing, count, most_steps, rng, watch)
+            if is_first and begin_alike and not task.stateless and len(set(totals)) == 1:
+                totals, copies = totals[:1], 1  # copies that repeat each other count once
+            returns += [] if began_before and not unfinished else totals
+            is_first = False
+        board.restarts[:] = True
+    if unfinished:
+        logger.warning(
+            f"An episode of {task.name} had not ended after {most_steps:,} steps, so evaluation "
+            "cut it there and stopped. Set max_episode_steps to choose its length."
+        )
+    return Evaluation(tuple(returns), min(unfinished, len(returns)))
 
 
 def require_fit(ours: Spaces, task: Task) -> None:
@@ -81,24 +106,32 @@ def require_fit(ours: Spaces, task: Task) -> None:
 def _side_by_side(
     policy: Policy,
     pool: Pool,
-    seeds: list[int],
+    count: int,
     most_steps: int,
     rng: np.random.Generator | None,
     watch: Callable[[], object] | None,
-) -> Evaluation:
-    """One episode for each seed. Actions are greedy without `rng`."""
+) -> tuple[list[float], int]:
+    """The returns of the first copies' episodes, and how many were cut. Greedy without `rng`."""
     board = pool.board
-    pool.reset(dict(enumerate(seeds)))
-    board.playing[:] = np.arange(len(board.playing)) < len(seeds)
-    returns, memory = np.zeros(len(board.playing)), policy.blank_memory(len(board.playing))
+    board.playing[:] = np.arange(len(board.playing)) < count
+    rows = 1 if count == 1 and pool.can_wait else len(board.playing)  # the others need no action
+    current = policy.narrowed([array[:rows] for array in board.current])
+    view = board.view(current.arrays)
+    returns, memory = np.zeros(len(board.playing)), policy.blank_memory(rows)
     for step in range(most_steps + 1):
         if watch:
             watch()
         if step == most_steps or not board.playing.any():
             break
-        actions, memory = policy.act(*board.view(board.current), memory, rng)
+        current.refresh()
+        actions, memory = policy.act(*view, memory, rng)
         board.post(actions)
         pool.step()
         returns[board.playing] += board.reward[board.playing]
-        board.playing &= ~(board.terminated | board.truncated)
-    return Evaluation(tuple(returns[: len(seeds)].tolist()), int(board.playing.sum()))
+        if (ended := board.playing & (board.terminated | board.truncated)).any():
+            totals, lengths = board.report.T
+            returns = np.where(ended & (lengths > 0), totals, returns)
+            board.playing &= ~ended | (lengths == GOES_ON)
+            if memory is not None:
+                memory[ended[:rows]] = 0
+    return returns[:count].tolist(), int(board.playing.sum())

@@ -15,6 +15,7 @@ from policygrad.algorithms import (
     configure,
     inapplicable,
     rung_of,
+    validated,
 )
 from policygrad.config import plain, read_settings
 from policygrad.errors import UsageError
@@ -133,7 +134,9 @@ def plan(
     elif for_algorithm or algorithm_defaults:
         names = ", ".join(for_algorithm | algorithm_defaults)
         raise UsageError(f"Pass {names} to {algorithm.name}(...), with its other settings.")
-    job_defaults.setdefault("total_steps", DEFAULT_STEPS[algorithm.name])
+    else:
+        algorithm = validated(algorithm)
+    job_defaults.setdefault("total_steps", DEFAULT_STEPS[algorithm.preset])
     job = Job(env, **with_meeting(job_defaults | for_job))
     if job.process_id:
         job = dataclasses.replace(job, out=None, resume=False)
@@ -142,7 +145,7 @@ def plan(
 
 def recorded(job: Job, algorithm: Algorithm) -> dict[str, Any]:
     """Every setting in JSON's types, and None for one that does not apply."""
-    settings = {"env": job.env, "algo": algorithm.name}
+    settings = {"env": job.env, "algo": algorithm.preset}
     settings |= {
         name: getattr(job, name) for name in declared(Job) if name not in UNRECORDED + _HARDWARE
     }

@@ -1,10 +1,11 @@
 """Where the processes of one run meet, as flags, Slurm or a launcher tell it."""
 
+import ipaddress
 import os
 import re
 from typing import Any
 
-from policygrad.errors import UsageError
+from policygrad.errors import UsageError, logger
 from policygrad.settings import Kind
 
 _FIRST_PORT, _PORTS = 20_000, 10_000  # below those that Linux hands out by itself
@@ -33,6 +34,32 @@ def with_meeting(settings: dict[str, Any]) -> dict[str, Any]:
     if any(given) and settings["process_id"] >= settings["processes"]:
         raise UsageError(f"process_id counts from 0, so it must be below {settings['processes']}.")
     return settings
+
+
+def own_gpus(count: int) -> list[int] | None:
+    """This process's, where Slurm shows it those of its neighbours too. None stands for all."""
+    if "SLURM_LOCALID" not in os.environ or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    first, listed = int(os.environ["SLURM_LOCALID"]) * count, os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is not None:
+        shown = len(listed.split(","))
+        if shown <= count:
+            return None
+        first %= shown - shown % count
+    return list(range(first, first + count))
+
+
+def require_reachable(host: str, address: str) -> None:
+    """Debian and Ubuntu resolve a machine's own name to 127.0.1.1, which no other can reach."""
+    if not ipaddress.ip_address(address).is_loopback or host.strip("[]") in (address, "localhost"):
+        return
+    cause = (
+        f"On this machine {host} resolves to {address}, so no other machine can join. Give "
+        "coordinator as this machine's address on the network, with processes and process_id."
+    )
+    if int(os.environ.get("SLURM_STEP_NUM_NODES", 1)) > 1:
+        raise UsageError(cause)
+    logger.warning(cause)
 
 
 def launched_as() -> int | None:

@@ -39,7 +39,8 @@ def program(function: Function) -> Function:
     def run(*inputs: Any) -> Any:
         leaves, structure = jax.tree.flatten(inputs)
         meshes = (getattr(getattr(leaf, "sharding", None), "mesh", None) for leaf in leaves)
-        return compiled_for(structure, next(filter(None, meshes), None), on_cpu())(*inputs)
+        with jax.enable_x64(False):  # the rest of the user's program may have it on
+            return compiled_for(structure, next(filter(None, meshes), None), on_cpu())(*inputs)
 
     return cast(Function, run)
 

@@ -53,9 +53,10 @@ class Search:
     def plan(self, settings: Mapping[str, Any]) -> tuple[Job, Algorithm]:
         return plan(self.env, self.algo, {**self.fixed, **settings})
 
-    def ranges(self, *, continuous: bool) -> dict[str, Range | tuple[int, ...]]:
-        """Of the settings that apply, and were not given."""
-        algorithm = self.plan({})[1]
+    def ranges(
+        self, algorithm: Algorithm, *, continuous: bool
+    ) -> dict[str, Range | tuple[int, ...]]:
+        """Of the settings that apply to the fitted algorithm, and were not given."""
         size, name = (
             (algorithm.episodes, "episodes")
             if algorithm.episodes

@@ -18,10 +18,11 @@ class MismatchError(ValueError):
 
 def named(tree: Any) -> dict[str, NDArray[Any]]:
     """Each leaf by its place in the tree, as in `actor.network.weights.0`."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): numbers(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    return {name_of(path): numbers(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def name_of(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def filled(blank: Tree, arrays: Mapping[str, NDArray[Any]]) -> Tree:

@@ -105,15 +105,10 @@ def show(as_json: bool, result: Mapping[str, Any], summary: str) -> None:
 
 
 def score_line(evaluation: "Evaluation", policy: str) -> str:
-    from policygrad.envs.task import LONGEST_EPISODE
-
     line = (
         f"{score(evaluation.mean)} ± {score(evaluation.std)} "
         f"({policy} policy, mean ± deviation of {len(evaluation.returns)} episodes)"
     )
     if evaluation.unfinished:
-        line += (
-            f"\n{evaluation.unfinished} did not end, and were cut at {LONGEST_EPISODE:,} steps. "
-            "--max-episode-steps sets a time limit."
-        )
+        line += f", with {evaluation.unfinished} cut short"
     return line

@@ -40,6 +40,7 @@ def evaluate(run: str, as_json: bool, **settings: Any) -> None:
         "return_mean": scores.mean,
         "return_std": scores.std,
         "return_interval": scores.interval,
+        "unfinished_episodes": scores.unfinished,
     }
     lines = [f"Return {score_line(scores, 'sampled' if settings['sample'] else 'greedy')}"]
     if scores.interval:

@@ -25,6 +25,7 @@ _OF_ANY = (
     "return_mean",
     "return_std",
     "training_return",
+    "unfinished_episodes",
 )
 _OF_ONE_RUN = ("stopped_by", "resumed_from", "restarted_episodes", "best_steps", "best_return")
 _BY_PRESET = ("n_steps", "learning_rate", "target_kl")

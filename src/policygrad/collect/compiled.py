@@ -69,6 +69,9 @@ class CompiledCollector:
         self._seed, self._seat = seed.generate_state(1)[0], seat
         self._position: Position | None = None
 
+    def centred(self, policy: Policy) -> Policy:
+        return policy  # a compiled environment's numbers have 32 bits already
+
     def collect(self, policy: Policy) -> Experience:
         self._position, experience = _collect_once(self._rollouts, self._place(policy), policy)
         self._raise_fault()

@@ -37,6 +37,8 @@ class Experience(NamedTuple):
     """The policy's, before the step."""
     next_memory: Array = None
     """After the step, and not cleared by an ending."""
+    report: Array = None
+    """At an ending on the host, the return and length that a wrapper recorded: `Board.report`."""
 
     @property
     def seen(self) -> tuple[Array, Array, Array]:
@@ -79,6 +81,9 @@ AnyLearner = TypeVar("AnyLearner", bound=Learner)
 
 
 class Collector(Protocol):
+    def centred(self, policy: Policy) -> Policy:
+        """The untrained policy with its origins at the first observation, where it needs any."""
+
     def collect(self, policy: Policy) -> Experience:
         """The next batch."""
 

@@ -24,18 +24,20 @@ from policygrad.collect.experience import (
     segment_keys,
 )
 from policygrad.collect.players import Places, Players, act
-from policygrad.collect.trail import Stretch, Trail
+from policygrad.collect.trail import NO_SEED, Stretch, Trail
 from policygrad.crew import ALONE, Crew
 from policygrad.envs.task import Task
 from policygrad.errors import UsageError
-from policygrad.hosting.board import NO_SEED
+from policygrad.hosting.board import Pool
 from policygrad.hosting.checked import episode_seeds
+from policygrad.hosting.generators import globals_kept
 from policygrad.policies.distributions import draw_noise
 from policygrad.policies.policy import Policy
 from policygrad.programs import bound, program
 from policygrad.spaces.actions import Actions
 
 Tree = TypeVar("Tree")
+Result = TypeVar("Result")
 
 _PADDED_LENGTH, _COSTLY_PADDED_LENGTH = 1024, 32
 
@@ -52,15 +54,18 @@ class HostCollector:
         self._key = jax.random.key(seed.generate_state(1)[0])
         self._longest = self._seedings = 0
         self._entropy = seed.generate_state(4)
-        self._trail = Trail(np.full(self._copies, NO_SEED), np.zeros(self._copies, np.int64))
-        self._pool = task.open(self._copies // crew.size)
-        self._players = Players(self._pool)
-        self._learn = _LEARN[self._pool.can_wait and not self._episodes]
+        self._trail = Trail.empty(self._copies)
+        self.pool = task.open(self._copies // crew.size)
+        self._players = Players(self.pool)
+        self._learn = _LEARN[self.pool.can_wait and not self._episodes]
         try:
-            self._restart(np.ones(self._copies, bool))
+            self._restart(np.ones(self._copies, bool), seeded=True)
         except BaseException:
             self.close()
             raise
+
+    def centred(self, policy: Policy) -> Policy:
+        return policy.centred_on([array[0, ...] for array in self._places.view])
 
     def collect(self, policy: Policy) -> Experience:
         self._key, key = _split(self._key)
@@ -74,18 +79,20 @@ class HostCollector:
             if (ended := ended + int(segments[-1].ended.sum())) == self._episodes:
                 break
             self._refuse_overlong(self._episodes)
-        if not self._pool.can_wait:  # its idle copies have begun episodes under these weights
-            self._restart(np.ones(self._copies, bool))
+        if not self.pool.can_wait:  # its idle copies have begun episodes under these weights
+            self._restart(np.ones(self._copies, bool), seeded=self._task.stateless)
         stream: Experience = jax.tree.map(lambda *parts: np.concatenate(parts), *segments)
         self._longest = max(self._longest, int(stream.step.max()) + 1)
         return by_episode(stream, self._episodes, self._padded_length(policy))
 
     def prepare(self, learner: Learner) -> None:
-        policy, board = learner.policy, self._pool.board
+        policy, board = learner.policy, self.pool.board
         shape = SEGMENT if self._episodes else self._n_steps, self._copies
         noise = np.asarray(_noise(policy.spaces.actions, _split(self._key)[1], 0, shape))
         memory = policy.blank_memory(len(board.playing))
-        bound(act, policy)(*board.view(board.current), memory, noise[0, self._own])
+        bound(act, policy)(
+            *board.view(policy.narrowed(board.current).arrays), memory, noise[0, self._own]
+        )
         if self._episodes:
             shape = self._padded_length(policy), self._episodes
         self._learn(learner, self._players.blank(policy, shape))[1].block_until_ready()
@@ -104,32 +111,36 @@ class HostCollector:
             "counts": np.array([self._longest, self._seedings], np.int64),
             "seeds": trail.seeds,
             "ages": trail.ages,
+            "lost": trail.lost,
+            "generators": places.generators,
         }
         return lambda: trees.named(position | trail.joined(size)._asdict())
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        failed, own, players = np.ones(self._copies, bool), self._own, self._players
+        own, players = self._own, self._players
         if "seeds" not in arrays:  # it was compiled when it was saved
-            return failed
+            return np.ones(self._copies, bool)
         self._key = jax.random.wrap_key_data(jax.device_put(arrays["key"]))
         players.steps = arrays["steps"][own].copy()
         players.memory = arrays["memory"][own] if "memory" in arrays else None
         self._longest, self._seedings = arrays["counts"].tolist()
         stretch = Stretch(*(arrays[name] for name in Stretch._fields))
-        self._trail = Trail(arrays["seeds"], arrays["ages"], (stretch,), len(stretch.valid))
-        faithful = ~failed[own]
-        if self._task.repeatable:
-            view = [arrays[f"view.{place}"][own] for place in range(len(self._places.view))]
-            faithful = self._trail.part(own).replay(self._pool, self._task.spaces, view)
-        self._places, verdicts = self._gathered(faithful[None])
-        failed = ~verdicts[0]
-        if failed.any():
-            failed |= not self._pool.can_wait
-            self._restart(failed)
-        return np.asarray(failed)
+        seeds, ages, lost = arrays["seeds"], arrays["ages"], arrays["lost"]
+        self._trail = Trail(seeds, ages, lost, (stretch,), len(stretch.valid))
+        view = [arrays[f"view.{place}"] for place in range(len(self._places.view))]
+        self._places = self._places._replace(view=view, generators=arrays["generators"])
+        return self._play_back(len(players.steps), seeded=True)
+
+    def lend(self, use: Callable[[Pool], Result], copies: int) -> tuple[Result, np.ndarray]:
+        """Let `use` play on that many of this process's copies, then bring them back.
+
+        Also returns a flag for each copy that had to begin a new episode instead.
+        """
+        with globals_kept():
+            return use(self.pool), self._play_back(copies, seeded=self._task.stateless)
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
 
     def _gathered(self, table: Tree) -> tuple[Places, Tree]:
         """Where every process's copies stand, and their columns of the table, in one message."""
@@ -144,36 +155,48 @@ class HostCollector:
             tree = jax.tree.unflatten(jax.tree.structure(tree), whole)
         return tree["places"], tree["table"]
 
-    def _restart(self, copies: np.ndarray) -> None:
-        seeds = self._new_seeds()
-        self._players.restart(copies[self._own], seeds[self._own])
-        self._trail = self._trail.seeded(copies, seeds)
-        self._places, _ = self._gathered(None)
+    def _play_back(self, count: int, *, seeded: bool) -> np.ndarray:
+        """Bring this process's first copies to their places, or else restart them."""
+        own, places, task = self._own, self._places, self._task
+        trail, moved = self._trail.part(own), np.arange(len(self._players.steps)) < count
+        # Even where the actions are lost, so that the generators go on from where they were.
+        self.pool.reset(dict(enumerate(trail.starts(places.generators[own])[:count])))
+        view = [array[own] for array in places.view]
+        faithful = trail.replay(self.pool, task.spaces, moved & task.repeatable, view)
+        self._places, verdicts = self._gathered((faithful | ~moved)[None])
+        failed = ~verdicts[0]
+        if failed.any():
+            failed |= not self.pool.can_wait
+            self._restart(failed, seeded=seeded)
+        return np.asarray(failed)
 
-    def _new_seeds(self) -> np.ndarray:
-        self._seedings += 1
-        sequence = np.random.SeedSequence(self._entropy, spawn_key=(self._seedings,))
-        return np.array(episode_seeds(sequence, self._copies, evaluation=False))
+    def _restart(self, copies: np.ndarray, *, seeded: bool) -> None:
+        """A seed may rewind the environment, so a copy that is under way gets none."""
+        seeds = np.full(self._copies, NO_SEED)
+        if seeded:
+            self._seedings += 1
+            sequence = np.random.SeedSequence(self._entropy, spawn_key=(self._seedings,))
+            seeds = np.array(episode_seeds(sequence, self._copies, evaluation=False))
+        own, chosen = seeds[self._own].tolist(), np.flatnonzero(copies[self._own]).tolist()
+        self._players.restart({copy: own[copy] if seeded else None for copy in chosen})
+        can_replay = seeded or self.pool.can_wait
+        self._trail = self._trail.begun(copies, seeds) if can_replay else Trail.empty(len(seeds))
+        self._places, _ = self._gathered(None)
 
     def _segment(
         self, policy: Policy, choose: Callable[..., Array], key: Array, number: int, rows: int
     ) -> Experience:
         noise = np.asarray(_noise(policy.spaces.actions, key, number, (rows, self._copies)))
-        due, own = self._trail.due(), self._own
-        offered = np.where(due, self._new_seeds() if due.any() else 0, NO_SEED)
-        played = self._players.play(policy, choose, noise[:, own], offered[own])
-        self._places, record = self._gathered(played)
-        self._follow(record, offered)
+        self._places, record = self._gathered(
+            self._players.play(policy, choose, noise[:, self._own])
+        )
+        if self.pool.can_wait:
+            rows_after = record.ended[::-1].argmax(axis=0)
+            trail = self._trail.begun(record.ended.any(axis=0), NO_SEED, rows_after - rows)
+            self._trail = trail.extended(Stretch(record.action, record.reward, record.valid))
+        else:  # its copies cannot be replayed one by one
+            self._trail = Trail.empty(self._copies)
         return record
-
-    def _follow(self, record: Experience, offered: np.ndarray) -> None:
-        """Add the rows to the trail, which begins anew for each copy that took its seed."""
-        if not self._pool.can_wait:  # its copies can neither be seeded nor replayed one by one
-            self._trail = self._trail.seeded(True, np.full(len(offered), NO_SEED))
-            return
-        taken = offered != self._places.untaken
-        trail = self._trail.seeded(taken, offered, -1 - record.ended.argmax(axis=0))
-        self._trail = trail.extended(Stretch(record.action, record.reward, record.valid))
 
     def _refuse_overlong(self, episodes: int) -> None:
         longest = self._task.longest_episode(episodes)

@@ -1,6 +1,6 @@
 """Steps this process's copies of a Gymnasium environment, and records what they do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from policygrad.collect.experience import Experience
-from policygrad.hosting.board import Pool
+from policygrad.hosting.board import Pool, Start
 from policygrad.policies.policy import Policy
 
 
@@ -19,8 +19,8 @@ class Places(NamedTuple):
     steps: np.ndarray
     memory: np.ndarray | None
     view: list[np.ndarray]
-    untaken: np.ndarray
-    """The seeds that are still on offer."""
+    generators: np.ndarray
+    """Their state when each copy's episode began."""
 
 
 class Players:
@@ -33,29 +33,29 @@ class Players:
     def places(self) -> Places:
         board = self.pool.board
         view = [array.copy() for array in board.current]
-        return Places(self.steps.copy(), self.memory, view, board.seeds.copy())
+        return Places(self.steps.copy(), self.memory, view, board.generators.copy())
 
-    def restart(self, copies: np.ndarray, seeds: np.ndarray) -> None:
-        self.pool.reset({copy: int(seeds[copy]) for copy in np.flatnonzero(copies).tolist()})
-        self.steps[copies] = 0
+    def restart(self, starts: Mapping[int, Start]) -> None:
+        self.pool.reset(starts)
+        self.steps[list(starts)] = 0
 
-    def play(
-        self, policy: Policy, choose: Callable[..., Array], noise: np.ndarray, seeds: np.ndarray
-    ) -> Experience:
-        """A row for each of the noise's. A copy takes its seed when it next begins an episode."""
+    def play(self, policy: Policy, choose: Callable[..., Array], noise: np.ndarray) -> Experience:
+        """A row for each of the noise's."""
         board, actions = self.pool.board, policy.spaces.actions
         record, size = self.blank(policy, noise.shape[:2]), actions.sample_size
-        before = list(zip(jax.tree.leaves(record.seen[:2]), board.current, strict=True))
-        results = [record.reward, record.terminated, record.truncated]
+        current, successor = policy.narrowed(board.current), policy.narrowed(board.successor)
+        before = list(zip(jax.tree.leaves(record.seen[:2]), current.arrays, strict=True))
+        results = [record.reward, record.terminated, record.truncated, record.report]
         results += jax.tree.leaves(record.seen_next[:2])
-        shown = [board.reward, board.terminated, board.truncated, *board.successor]
-        after, view = list(zip(results, shown, strict=True)), board.view(board.current)
-        board.playing[:], board.seeds[:] = True, seeds
+        shown = [board.reward, board.terminated, board.truncated, board.report, *successor.arrays]
+        after, view = list(zip(results, shown, strict=True)), board.view(current.arrays)
+        board.playing[:] = True
         for t, draws in enumerate(noise):
             if self.to_begin is not None and not self._choose_players(self.to_begin):
                 break
-            for array, current in before:
-                array[t] = current
+            current.refresh()
+            for array, now in before:
+                array[t] = now
             memory = None
             if record.memory is not None:
                 if self.memory is not None:
@@ -67,6 +67,7 @@ class Players:
                 self.memory = record.next_memory[t] = chosen[:, size + 1 :]
             board.post(actions.from_samples(chosen[:, :size]))
             self.pool.step()
+            successor.refresh()
             for array, result in after:
                 array[t] = result
             record.valid[t] = valid = board.playing & board.stepped
@@ -85,7 +86,8 @@ class Players:
 
         def seen() -> tuple[Any, Any, Any]:
             board, size = self.pool.board, policy.actor.network.memory_size
-            arrays = [zeros(array.dtype, *array.shape[1:]) for array in board.current]
+            shown = policy.narrowed(board.current).arrays
+            arrays = [zeros(array.dtype, *array.shape[1:]) for array in shown]
             return *board.view(arrays), zeros(np.float32, size) if size else None
 
         (observation, mask, memory), (next_observation, next_mask, next_memory) = seen(), seen()
@@ -103,6 +105,7 @@ class Players:
             next_mask=next_mask,
             memory=memory,
             next_memory=next_memory,
+            report=zeros(np.float32, 2),
         )
 
     def _choose_players(self, to_begin: int) -> bool:

@@ -54,7 +54,9 @@ class Rollouts(eqx.Module):
     ) -> tuple[Copies, Experience]:
         """Step every copy `rows` times, resetting those that end."""
         shape, actions = (rows, self.n_envs), policy.spaces.actions
-        view = jax.vmap(partial(view_of, policy.spaces, self.observe, self.action_mask))
+        view = jax.vmap(
+            partial(view_of, policy.spaces, self.observe, self.action_mask, centre=policy.centred)
+        )
         # Random draws cost far less in bulk than inside the loop.
         noise = draw_noise(actions, keys[0], shape)
         fresh_states = jax.vmap(jax.vmap(self.reset))(jax.random.split(keys[1], shape))

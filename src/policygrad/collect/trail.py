@@ -1,4 +1,4 @@
-"""How host environments got to where they are: a seed for each copy, and the actions since.
+"""How host environments got to where they are: how each episode began, and the actions since.
 
 An environment's state cannot be saved, but it can be played again.
 """
@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from policygrad.hosting.board import NO_SEED, Pool
+from policygrad.hosting.board import Pool, Start
 from policygrad.spaces import Spaces
 
-# Seeding can cost more than a short episode, so a copy's next reset is seeded only after this many.
-_ROWS_BETWEEN_SEEDS = 1024
+NO_SEED = -1
 _MOST_ROWS, _MOST_BYTES = 2**16, 2**28
 
 
@@ -27,38 +26,45 @@ class Stretch(NamedTuple):
 
 class Trail(NamedTuple):
     seeds: NDArray[np.int64]
-    """Of each copy's latest seeded reset. NO_SEED where the way from there is lost."""
+    """Of the reset that began each copy's episode, or NO_SEED if it went on from the last one."""
     ages: NDArray[np.int64]
     """Rows since then."""
+    lost: NDArray[np.bool_]
+    """Whether those rows are no longer kept."""
     stretches: tuple[Stretch, ...] = ()
     """The latest rows, as far back as any copy needs."""
     rows: int = 0
 
-    def due(self) -> NDArray[np.bool_]:
-        return np.asarray((self.ages >= _ROWS_BETWEEN_SEEDS) | (self.seeds == NO_SEED))
+    @staticmethod
+    def empty(copies: int) -> "Trail":
+        return Trail(np.full(copies, NO_SEED), np.zeros(copies, np.int64), np.ones(copies, bool))
 
-    def seeded(self, copies: Any, seeds: NDArray[np.int64], ages: Any = 0) -> "Trail":
+    def begun(self, copies: Any, seeds: Any, ages: Any = 0) -> "Trail":
+        """With new episodes in those copies."""
         return self._replace(
-            seeds=np.where(copies, seeds, self.seeds), ages=np.where(copies, ages, self.ages)
+            seeds=np.where(copies, seeds, self.seeds),
+            ages=np.where(copies, ages, self.ages),
+            lost=self.lost & ~copies,
         )
 
     def extended(self, stretch: Stretch) -> "Trail":
         added = len(stretch.valid)
         ages, most = self.ages + added, min(_MOST_ROWS, _MOST_BYTES // stretch.action[0].nbytes)
-        seeds = np.where(ages > most, NO_SEED, self.seeds)
-        needed = ages[seeds != NO_SEED].max(initial=0)
+        lost = self.lost | (ages > most)
+        needed = ages[~lost].max(initial=0)
         stretches, rows = deque(self.stretches), self.rows
         while stretches and rows + added - len(stretches[0].valid) >= needed:
             rows -= len(stretches.popleft().valid)
-        return Trail(seeds, ages, (*stretches, stretch), rows + added)
+        return Trail(self.seeds, ages, lost, (*stretches, stretch), rows + added)
 
     def part(self, copies: slice) -> "Trail":
         stretches = (Stretch._make(array[:, copies] for array in each) for each in self.stretches)
-        return Trail(self.seeds[copies], self.ages[copies], tuple(stretches), self.rows)
+        seeds, ages, lost = self.seeds[copies], self.ages[copies], self.lost[copies]
+        return Trail(seeds, ages, lost, tuple(stretches), self.rows)
 
     def joined(self, sample_size: int) -> Stretch:
         """Just the rows that are needed, and in them just the steps."""
-        ages = np.where(self.seeds == NO_SEED, 0, self.ages)
+        ages = np.where(self.lost, 0, self.ages)
         shape = 0, len(ages)
         none = np.zeros((*shape, sample_size), np.float32), np.zeros(shape, np.float32)
         action, reward, valid = (
@@ -68,13 +74,16 @@ class Trail(NamedTuple):
         valid &= np.arange(len(valid), 0, -1)[:, None] <= ages[None]
         return Stretch(action * valid[..., None], reward * valid, valid)
 
-    def replay(self, pool: Pool, spaces: Spaces, expected: list[NDArray[Any]]) -> NDArray[np.bool_]:
-        """Play it again. Which copies were paid the same, and came to the expected view?"""
-        board, actions, faithful = pool.board, spaces.actions, self.seeds != NO_SEED
-        if not faithful.any():
-            return np.asarray(faithful)
-        board.seeds[:] = NO_SEED
-        pool.reset({copy: int(self.seeds[copy]) for copy in np.flatnonzero(faithful).tolist()})
+    def starts(self, generators: NDArray[np.uint8]) -> list[Start]:
+        """How each copy's episode began."""
+        pairs = zip(self.seeds.tolist(), generators, strict=True)
+        return [state.tobytes() if seed == NO_SEED else seed for seed, state in pairs]
+
+    def replay(
+        self, pool: Pool, spaces: Spaces, copies: NDArray[np.bool_], expected: list[NDArray[Any]]
+    ) -> NDArray[np.bool_]:
+        """Play those copies on from their starts, and flag those that come to the same view."""
+        board, actions, faithful = pool.board, spaces.actions, copies & ~self.lost
         first_options = np.cumsum([0, *actions.choices])[:-1]
         for action, reward, valid in zip(*self.joined(actions.sample_size), strict=True):
             if spaces.masks:  # a copy that has strayed must not be sent what it forbids
@@ -86,5 +95,5 @@ class Trail(NamedTuple):
                 pool.step()
                 faithful &= ~playing | (board.reward.astype(np.float32) == reward)
         for found, wanted in zip(board.current, expected, strict=True):
-            faithful &= (found == wanted).reshape(len(found), -1).all(axis=1)
+            faithful &= (found.astype(wanted.dtype) == wanted).reshape(len(found), -1).all(axis=1)
         return np.asarray(faithful)

@@ -32,9 +32,14 @@ class Signature(NamedTuple):
 def export(
     policy: Policy | str | Path, file: str | Path, *, network: Any = None, best: bool = False
 ) -> Signature:
-    """Write the greedy policy, or a run folder's, for onnxruntime. Returns what the file takes."""
+    """Write the greedy policy, or a run folder's, for onnxruntime. Returns what the file takes.
+
+    The file is written only if it gives the actions of `predict` on some random observations.
+    """
     path = output_file(file, ".onnx")
     optional("onnx", "onnx")
+    optional("onnxruntime", "onnx")
+    from policygrad.deploy.onnx_check import require_same_actions
     from policygrad.deploy.onnx_graph import to_onnx
 
     acting = policy if isinstance(policy, Policy) else load(policy, network, best=best)
@@ -42,7 +47,9 @@ def export(
     with jax.enable_x64():  # actions are then as exact as NumPy's
         model = to_onnx(lambda inputs: _act(acting, inputs), *signature)
     model.metadata_props.add(key="spaces", value=json.dumps(acting.spaces.to_dict()))
-    write_whole(path, model.SerializeToString())
+    contents = model.SerializeToString()
+    require_same_actions(acting, contents, list(signature.inputs))
+    write_whole(path, contents)
     return signature
 
 
@@ -76,8 +83,11 @@ def _act(policy: Policy, inputs: Mapping[str, Any]) -> list[Any]:
         mask = actions.mask(observations.join(parts)[MASK_KEY], jnp)
     if memory is not None:
         memory = jnp.where(inputs["episode_start"], np.float32(0), memory)
-    seen = observations.traced(parts, jnp), mask, memory
+    pairs = zip(parts, observations.host_dtypes, strict=True)
+    parts = [part.astype(dtype) if dtype is np.float64 else part for part, dtype in pairs]
+    seen = observations.traced(policy.centred(parts), jnp), mask, memory
     observation, mask, memory = jax.tree.map(lambda array: array[None], seen)
-    samples, memory = choose(policy, observation, mask, memory, None)
+    with jax.enable_x64(False):  # as in training, for whatever the network draws or makes
+        samples, memory = choose(policy, observation, mask, memory, None)
     outputs = jax.tree.leaves((actions.from_samples(samples, exact=True), memory))
     return [output[0] for output in outputs]

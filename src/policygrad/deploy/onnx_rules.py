@@ -18,7 +18,6 @@ RULES: dict[str, Any] = {
     "erfc": lambda g, e, x: g.op("Sub", _number(e, 1), g.op("Erf", x)),
     "is_finite": lambda g, e, x: g.op("Not", g.op("Or", g.op("IsNaN", x), g.op("IsInf", x))),
     "clamp": lambda g, e, low, x, high: g.op("Min", g.op("Max", x, low), high),
-    "convert_element_type": lambda g, e, x: g.cast(x, _result(e).dtype),
     "transpose": lambda g, e, x: g.op("Transpose", x, perm=list(e.params["permutation"])),
     "concatenate": lambda g, e, *xs: g.op("Concat", *xs, axis=e.params["dimension"]),
     "argmax": lambda g, e, x: _position(g, e, "ArgMax", x),
@@ -34,7 +33,6 @@ _SAME = {
     "and or not xor atan asin acos sinh cosh asinh acosh atanh div".split()
 } | {
     "logistic": "Sigmoid",
-    "round": "Round",
     "eq": "Equal",
     "lt": "Less",
     "le": "LessOrEqual",
@@ -79,6 +77,22 @@ def _elementwise(graph: Any, equation: Any, *inputs: Any) -> Any:
         _require(_result(equation).dtype == bool)
         return compute(*inputs)
     return _widely(graph, equation, compute, *inputs)
+
+
+@_rule("convert_element_type")
+def _convert(graph: Any, equation: Any, array: Any) -> Any:
+    dtype = _result(equation).dtype
+    # onnxruntime computes in float32 where it is asked for 16 bits.
+    _require(dtype.kind in "biu" or dtype.name in ("float32", "float64"))
+    return graph.cast(array, dtype)
+
+
+@_rule("round")
+def _round(graph: Any, equation: Any, array: Any) -> Any:
+    if equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+        return graph.op("Round", array)
+    size = graph.op("Floor", graph.op("Add", graph.op("Abs", array), _number(equation, 0.5)))
+    return graph.op("Mul", graph.op("Sign", array), size)
 
 
 def _position(graph: Any, equation: Any, kind: str, array: Any) -> Any:
@@ -248,8 +262,9 @@ def _gather(graph: Any, equation: Any, array: Any, indices: Any) -> Any:
     one = [1 if place == axis else size for place, size in enumerate(shape)]
     sizes = [1 if place == axis else n for place, n in enumerate(equation.params["slice_sizes"])]
     cells = np.arange(np.prod(one)).reshape(one)
-    params = equation.params | {"slice_sizes": tuple(sizes), "fill_value": 0}
+    params = equation.params | {"slice_sizes": tuple(sizes), "fill_value": -1}
     sources = np.squeeze(equation.primitive.bind(cells, indices, **params), new_axis)
+    _require((sources >= 0).all())
     others = [place for place in range(len(shape)) if place != axis]
     flat = graph.op("Flatten", graph.op("Transpose", array, perm=[axis, *others]))
     order = np.insert(np.arange(1, len(result)), new_axis, 0).tolist()
@@ -266,6 +281,12 @@ def _look_up(graph: Any, equation: Any, table: Any, indices: str) -> Any:
         and tuple(numbers.offset_dims) == tuple(range(rank - len(numbers.offset_dims), rank))
         and not numbers.operand_batching_dims
     )
-    indices = _slice(graph, indices, [-1], [0], [1])  # the other axes are taken whole
-    rows = graph.op("Clip", graph.cast(indices, np.int64), np.int64(0), np.int64(shape[0] - 1))
-    return graph.op("Reshape", graph.op("Gather", table, rows), graph.ints(_result(equation).shape))
+    indices = graph.cast(_slice(graph, indices, [-1], [0], [1]), np.int64)  # the rest is whole
+    rows, result = graph.op("Clip", indices, np.int64(0), np.int64(shape[0] - 1)), _result(equation)
+    found = graph.op("Gather", table, rows)
+    if equation.params["mode"] == jax.lax.GatherScatterMode.FILL_OR_DROP:
+        inside = graph.op("Equal", rows, indices)
+        if len(shape) > 1:
+            inside = graph.op("Unsqueeze", inside, graph.ints(range(1 - len(shape), 0)))
+        found = graph.op("Where", inside, found, _number(equation, equation.params["fill_value"]))
+    return graph.op("Reshape", found, graph.ints(result.shape))

@@ -1,5 +1,6 @@
 """`evaluate`: a policy's score, and a video of it."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,9 @@ def evaluate(
     elif env is None or best or network:
         raise UsageError("With a policy, give env. best and network are for a run folder.")
     job = Job(env, **given)
-    task = find_task(env, job.env_kwargs, job.max_episode_steps, twin=False)
     if file:
-        film(policy, task, job, file, sample=sample)
-    task = task.staffed(job.workers or 0, job.worker_timeout, 0)
-    return play(policy, task, episodes, job.seed, sample=sample)
+        film(policy, job, file, sample=sample)
+    task = find_task(env, job.env_kwargs, job.max_episode_steps, twin=False, like=policy.spaces)
+    with closing(task):
+        staffed = task.staffed(job.workers or 0, job.worker_timeout, 0)
+        return play(policy, staffed, episodes, job.seed, sample=sample)

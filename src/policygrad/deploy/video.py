@@ -14,8 +14,8 @@ from policygrad.envs.task import Task, find_task
 from policygrad.errors import UsageError, optional
 from policygrad.evaluation import play
 from policygrad.files import replacing
-from policygrad.hosting.checked import Env
 from policygrad.hosting.sources import Factory, Given
+from policygrad.hosting.wrappers import Env
 from policygrad.jobs import Job
 from policygrad.policies.policy import Policy
 
@@ -28,10 +28,10 @@ _FILTERS = {
 }
 
 
-def film(policy: Policy, task: Task, job: Job, file: Path, *, sample: bool) -> None:
+def film(policy: Policy, job: Job, file: Path, *, sample: bool) -> None:
     ffmpeg = optional("imageio_ffmpeg", "video").get_ffmpeg_exe()
     with replacing(file) as partial, ExitStack() as stack:
-        env = _drawing(task, job, stack)
+        task, env = _drawing(policy, job, stack)
         command = [ffmpeg, "-y", "-loglevel", "error", "-f", "image2pipe", "-codec:v", "ppm"]
         command += ["-framerate", str(env.metadata.get("render_fps") or 30), "-i", "-"]
         command += ["-vf", _FILTERS[file.suffix.lower()], str(partial.resolve())]
@@ -55,19 +55,20 @@ def film(policy: Policy, task: Task, job: Job, file: Path, *, sample: bool) -> N
             raise UsageError(f"Cannot write to {file}: {complaint}")
 
 
-def _drawing(task: Task, job: Job, stack: ExitStack) -> Env:
+def _drawing(policy: Policy, job: Job, stack: ExitStack) -> tuple[Task, Env]:
     """A copy of the environment that renders to arrays."""
     make = usercode.load(job.env) if usercode.names_code(str(job.env)) else job.env
     is_id = isinstance(make, str) and not usercode.names_mdp(make)
+    keywords = job.env_kwargs or {}
     if is_id or (callable(make) and "render_mode" in inspect.signature(make).parameters):
-        keywords = (job.env_kwargs or {}) | {"render_mode": _MODE}
-        task = find_task(make, keywords, job.max_episode_steps, twin=False)
+        keywords = keywords | {"render_mode": _MODE}
+    task = find_task(make, keywords, job.max_episode_steps, twin=False, like=policy.spaces)
     env = task.source.envs[0] if isinstance(task.source, Given) else None
     if isinstance(task.source, Factory):
-        env = stack.enter_context(task.source.make())
+        env = stack.enter_context(task.source.take())
     if env is None or env.render_mode != _MODE:
         raise UsageError(
             f"{task.name} draws no frames. For a video, make one Gymnasium environment with "
             f'render_mode="{_MODE}", or let its function take render_mode.'
         )
-    return env
+    return task, env

@@ -36,10 +36,12 @@ class CompiledEnv(Protocol):
         """What the policy sees."""
 
 
-def view_of(spaces: Spaces, observe: Any, action_mask: Any, state: Any) -> tuple[Any, Array | None]:
+def view_of(
+    spaces: Spaces, observe: Any, action_mask: Any, state: Any, centre: Any = list
+) -> tuple[Any, Array | None]:
     """A state's observation and mask, as the record keeps them."""
     layout, observation = spaces.observations, observe(state)
-    recorded = layout.traced(layout.split(observation), jnp)
+    recorded = layout.traced(centre(layout.split(observation)), jnp)
     if spaces.masks is None:
         return recorded, None
     mask = observation[MASK_KEY] if spaces.masks == "observation" else action_mask(state)

@@ -1,6 +1,9 @@
 """The named credits and baselines, and the rungs that they compose into."""
 
+import copyreg
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 from array_api_compat import array_namespace
 
@@ -31,7 +34,11 @@ def lambda_return(batch: Batch) -> Array:
 
 
 def constant(value: float) -> Baseline:
-    return Baseline(lambda credit, batch: value, adds_bias=False)
+    return Baseline(partial(_constant, value), adds_bias=False)
+
+
+def _constant(value: float, credit: Array, batch: Batch) -> float:
+    return value
 
 
 def _total_return(batch: Batch) -> Array:
@@ -119,3 +126,21 @@ LADDER = {
         ("immediate-reward", "immediate-reward", "none"),
     ]
 }
+
+_NAMED: dict[type, dict[str, Any]] = {Credit: CREDITS, Baseline: BASELINES, Estimator: LADDER}
+
+
+def _named(kind: type, name: str) -> Any:
+    return _NAMED[kind][name]
+
+
+def _reduced(part: Any) -> Any:
+    """A named part is pickled by its name, so that it is the same object where it arrives."""
+    for name, named in _NAMED[type(part)].items():
+        if part is named:
+            return _named, (type(part), name)
+    return part.__reduce_ex__(2)
+
+
+for _kind in _NAMED:
+    copyreg.pickle(_kind, _reduced)

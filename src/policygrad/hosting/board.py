@@ -2,14 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from policygrad.hosting.generators import state_size
 from policygrad.spaces import Spaces
 
-NO_SEED = -1
+GOES_ON = -1
+"""A report's length where the recorded episode is not over, as after a lost life."""
+
+
+class Reseed(NamedTuple):
+    """Seeds a copy's generators without telling it, since `reset(seed=...)` may rewind it."""
+
+    seed: int
+
+
+Start: TypeAlias = int | Reseed | bytes | None
+"""How an episode begins: from a seed, from a row of `Board.generators`, or just as it comes."""
 
 
 class Board:
@@ -18,12 +30,12 @@ class Board:
     def __init__(self, spaces: Spaces, copies: int, allocate: Callable[[int], Any] = bytearray):
         observations = spaces.observations
         seen = list(
-            zip((leaf.shape for leaf in observations.leaves), observations.dtypes, strict=True)
+            zip((leaf.shape for leaf in observations.leaves), observations.host_dtypes, strict=True)
         )
         seen += [((spaces.actions.options,), bool)] * bool(spaces.masks)
         actions = [(leaf.shape, leaf.dtype) for leaf in spaces.actions.leaves]
-        scalars = [((), dtype) for dtype in (np.float64, *[bool] * 5, np.int64)]
-        fields: list[tuple[tuple[int, ...], Any]] = [*scalars, *actions, *seen, *seen]
+        fields: list[tuple[tuple[int, ...], Any]] = [((), np.float64), *[((), bool)] * 5]
+        fields += [((2,), np.float64), ((state_size(copies),), np.uint8), *actions, *seen, *seen]
         sizes = [copies * math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields]
         starts = np.cumsum([0, *(-(-size // 64) * 64 for size in sizes)]).tolist()
         buffer = allocate(starts[-1])
@@ -37,15 +49,16 @@ class Board:
         """Whether a copy is to step, and whether it is then to follow an ending with a reset."""
         self.stepped = arrays[5]
         """False for a copy that spent the call on a reset."""
-        self.seeds = arrays[6]
-        """For the reset after each copy's next ending, which takes it off the board."""
-        self.actions = arrays[7 : 7 + len(actions)]
+        self.report = arrays[6]
+        """After an ending, the return and length that a wrapper recorded. Length 0 is no report."""
+        self.generators = arrays[7]
+        """Their state before each copy's latest reset."""
+        self.actions = arrays[8 : 8 + len(actions)]
         self.current = arrays[-2 * len(seen) : -len(seen)]
         """What each copy is to act on: its observation's leaves, then any mask."""
         self.successor = arrays[-len(seen) :]
         """The same for what its last step led to, before any reset."""
         self.playing[:] = self.restarts[:] = self.stepped[:] = True
-        self.seeds[:] = NO_SEED
 
     def view(self, arrays: list[NDArray[Any]]) -> tuple[Any, NDArray[Any] | None]:
         """A list like `current`, as the record's observation and mask."""
@@ -63,9 +76,9 @@ class Pool(Protocol):
 
     board: Board
     can_wait: bool
-    """Whether a copy that is not playing stands still, and takes the board's seed."""
+    """Whether a copy that is not playing stands still."""
 
-    def reset(self, seeds: Mapping[int, int]) -> None:
+    def reset(self, starts: Mapping[int, Start]) -> None:
         """Begin new episodes, in those copies. One that cannot wait begins them in all."""
 
     def step(self) -> None:

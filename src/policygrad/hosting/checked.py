@@ -1,20 +1,20 @@
 """Copies of a Gymnasium environment in this process, with what they return checked and copied."""
 
 import reprlib
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, Self
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from policygrad.errors import BadOutputError, UsageError
-from policygrad.hosting.board import NO_SEED, Board
+from policygrad.hosting.board import GOES_ON, Board, Reseed, Start
+from policygrad.hosting.generators import Generators, seed_globals
+from policygrad.hosting.wrappers import Env, episode_report, recorded_so_far, recorder_of
 from policygrad.spaces import MASK_KEY, Spaces
 from policygrad.spaces.actions import NOTHING_ALLOWED
 from policygrad.spaces.layout import MisfitError
-
-Env: TypeAlias = gym.Env[Any, Any]
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FOUR_VALUES = "Gymnasium's step returns observation, reward, terminated, truncated and info."
@@ -97,11 +97,25 @@ class LocalPool:
             self._ask = {
                 copy: env.get_wrapper_attr("action_masks") for copy, env in self._envs.items()
             }
+        self._recorders = {copy: recorder_of(env) for copy, env in self._envs.items()}
+        self._generators: dict[int, Generators] = {}
 
-    def reset(self, seeds: Mapping[int, int]) -> None:
-        for copy in sorted(self._envs.keys() & seeds.keys()):
+    @classmethod
+    def made(cls, make: Callable[[int], Env], copies: range, spaces: Spaces, board: Board) -> Self:
+        """Make a copy for each of those rows. If one cannot be made, the others are closed."""
+        with ExitStack() as stack:
+            envs = [stack.enter_context(make(copy)) for copy in copies]
+            pool = cls(envs, spaces, board, copies.start)
+            stack.pop_all()
+        return pool
+
+    def reset(self, starts: Mapping[int, Start]) -> None:
+        copies = sorted(self._envs.keys() & starts.keys())
+        if copies and isinstance(first := starts[copies[0]], int | Reseed):
+            seed_globals(first.seed if isinstance(first, Reseed) else first)
+        for copy in copies:
             try:
-                self._reset(copy, seeds[copy])
+                self.board.report[copy] = 0, GOES_ON * self._reset(copy, starts[copy])
             except MisfitError as misfit:
                 raise BadOutputError(copy, self._steps[copy], *misfit.args) from None
 
@@ -109,9 +123,8 @@ class LocalPool:
         playing = self.board.playing.tolist()
         for copy in self._envs:
             try:
-                if playing[copy] and self._step(copy) and self.board.restarts[copy]:
-                    seed, self.board.seeds[copy] = int(self.board.seeds[copy]), NO_SEED
-                    self._reset(copy, None if seed == NO_SEED else seed)
+                if playing[copy]:
+                    self._step(copy)
             except MisfitError as misfit:
                 raise BadOutputError(copy, self._steps[copy], *misfit.args) from None
 
@@ -119,13 +132,40 @@ class LocalPool:
         for env in self._envs.values() if self._owned else ():
             env.close()
 
-    def _reset(self, copy: int, seed: int | None) -> None:
-        view = self._view(copy, *unpack_reset(self._envs[copy].reset(seed=seed)), live=True)
-        for array, part in zip(self.board.current, view, strict=True):
+    def _reset(self, copy: int, start: Start) -> bool:
+        """Returns whether a wrapper kept the reset from the recorder, whose episode goes on."""
+        env, recorder, saved = self._envs[copy], self._recorders[copy], self.board.generators
+        if generators := self._generators.get(copy):
+            if isinstance(start, bytes):
+                generators.restore(start)
+            elif isinstance(start, Reseed):
+                generators.seed_saved(start.seed)
+        if generators and not isinstance(start, int):
+            saved[copy] = np.frombuffer(generators.state(saved.shape[1]), np.uint8)
+        else:
+            saved[copy] = 0
+        length = recorded_so_far(recorder)[1] if recorder else 0
+        result = unpack_reset(env.reset(seed=start if isinstance(start, int) else None))
+        for array, part in zip(
+            self.board.current, self._view(copy, *result, live=True), strict=True
+        ):
             array[copy] = part
+        if not generators:  # the first reset is what makes most of them
+            self._generators[copy] = Generators(env)
+        return bool(length) and recorded_so_far(recorder)[1] >= length
 
-    def _step(self, copy: int) -> bool:
-        """Whether the episode ended."""
+    def _end(self, copy: int, info: Any) -> None:
+        board, recorder, report = self.board, self._recorders[copy], episode_report(info)
+        if recorder and not report:
+            # An outer wrapper ended it. Only the reset shows whether the recorder's episode did.
+            so_far = recorded_so_far(recorder)
+            board.report[copy] = (0, GOES_ON) if self._reset(copy, None) else so_far
+            return
+        board.report[copy] = np.ravel([report["r"], report["l"]]) if report else 0
+        if board.restarts[copy]:
+            self._reset(copy, None)
+
+    def _step(self, copy: int) -> None:
         board = self.board
         self._steps[copy] += 1
         parts = [make(array[copy]) for make, array in self._actions]
@@ -137,7 +177,8 @@ class LocalPool:
         # Copied now, since an environment may write every observation into the same array.
         for place, part in enumerate(self._view(copy, observation, info, live=not ended)):
             board.current[place][copy] = board.successor[place][copy] = part
-        return ended
+        if ended:
+            self._end(copy, info)
 
     def _view(self, copy: int, observation: Any, info: Any, *, live: bool) -> list[NDArray[Any]]:
         if self._spaces.masks == "method":

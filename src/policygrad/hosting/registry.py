@@ -24,6 +24,7 @@ def make_registered(
     name: str, kwargs: Mapping[str, Any], max_episode_steps: int | None
 ) -> gym.Env[Any, Any]:
     spec = _find_spec(name)
+    kwargs = _with_one_map(spec, kwargs)
     try:
         _check_kwargs(spec, kwargs)
         return gym.make(spec.id, **{"max_episode_steps": max_episode_steps, **kwargs})
@@ -65,6 +66,17 @@ def _find_spec(name: str) -> EnvSpec:
     if getattr(spec.entry_point, "__module__", "") == "gymnasium.envs" and latest != spec.version:
         raise UsageError(f"{env_id} is no longer part of Gymnasium. Use {spec.name}-v{latest}.")
     return spec
+
+
+def _with_one_map(spec: EnvSpec, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Given no map, FrozenLake would draw another for each copy, whatever the seed."""
+    every = {"map_name": "4x4", "desc": None, **spec.kwargs, **kwargs}
+    is_lake = str(spec.entry_point).endswith("toy_text.frozen_lake:FrozenLakeEnv")
+    if not (is_lake and every["map_name"] is None and every["desc"] is None):
+        return kwargs
+    from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+
+    return {**kwargs, "desc": generate_random_map(seed=0)}
 
 
 def _check_kwargs(spec: EnvSpec, kwargs: Mapping[str, Any]) -> None:

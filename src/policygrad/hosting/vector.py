@@ -1,23 +1,34 @@
 """A ready-made vector environment, in any autoreset mode, behind the board."""
 
 import warnings
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
 from policygrad.errors import BadOutputError, UsageError
-from policygrad.hosting.board import Board
+from policygrad.hosting.board import GOES_ON, Board, Start
 from policygrad.hosting.checked import checked_reward, checked_view, unpack_reset, unpack_step
+from policygrad.hosting.generators import seed_globals
+from policygrad.hosting.wrappers import episode_report
 from policygrad.spaces import MASK_KEY, Spaces
 from policygrad.spaces.layout import MisfitError
 
+_ENOUGH_LOST_FINALS = 32
+
+# Without shared memory, a copy of an AsyncVectorEnv that has just ended spends its next step on a
+# reset, even if it has been reset since. These are such copies, whichever pool last stepped them.
+_RESET_DUE: "weakref.WeakKeyDictionary[Any, NDArray[np.bool_]]" = weakref.WeakKeyDictionary()
+
 
 def autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    # ALE's vector environments all write their mode into one `metadata`.
+    own = getattr(envs.unwrapped, "autoreset_mode", None)
     try:
-        return AutoresetMode(envs.metadata["autoreset_mode"])
+        return AutoresetMode(own or envs.metadata["autoreset_mode"])
     except (KeyError, ValueError):
         raise UsageError(
             "The vector environment does not say when it resets, and a guess would corrupt episode "
@@ -25,7 +36,9 @@ def autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
         ) from None
 
 
-def seeded_reset(envs: VectorEnv[Any, Any, Any], seed: int) -> Any:
+def seeded_reset(envs: VectorEnv[Any, Any, Any], seed: int | None) -> Any:
+    if seed is not None:
+        seed_globals(seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "EnvPool seeds are fixed")
         return envs.reset(seed=seed)
@@ -39,10 +52,16 @@ class VectorPool:
         self._mode, self.board = autoreset_mode(envs), Board(spaces, envs.num_envs)
         self._all, self._steps = np.ones(envs.num_envs, bool), np.zeros(envs.num_envs, int)
         self._ended = ~self._all
+        self._lost_finals: int | None = 0 if self._mode is AutoresetMode.SAME_STEP else None
+        """Endings whose final observation looked overwritten. None once one has not."""
+        inner, ask = envs.unwrapped, getattr(envs.unwrapped, "call", None)
+        self._forgets_resets = isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
+        self._is_recorded = bool(ask and all(ask("has_wrapper_attr", "episode_lengths")))
 
-    def reset(self, seeds: Mapping[int, int]) -> None:
-        self._ended = ~self._all
-        self._begin(self._all, seeded_reset(self._envs, seeds[min(seeds)]))
+    def reset(self, starts: Mapping[int, Start]) -> None:
+        self._ended, seed = _RESET_DUE.get(self._envs.unwrapped, ~self._all), starts[min(starts)]
+        self.board.report[:] = 0
+        self._begin(self._all, seeded_reset(self._envs, seed if isinstance(seed, int) else None))
 
     def step(self) -> None:
         board, mode = self.board, self._mode
@@ -54,11 +73,17 @@ class VectorPool:
         board.terminated[:] = np.logical_and(stepped, terminated)
         board.truncated[:] = np.logical_and(stepped, truncated)
         self._ended = ended = board.terminated | board.truncated
+        if self._forgets_resets:
+            _RESET_DUE[self._envs.unwrapped] = ended
+        if ended.any():
+            self._note_reports(info)
         board.reward[:] = np.where(stepped, rewards, 0.0)
         for copy in np.flatnonzero(~(abs(board.reward) < 1e38)):
             self._read(copy, checked_reward, rewards[copy])
 
         restarted = mode is AutoresetMode.SAME_STEP
+        is_watched = self._lost_finals is not None and ended.any()
+        before = [array.copy() for array in board.current] if is_watched else []
         self._write(self._all, observations, info, live=self._all if restarted else ~ended)
         for successor, current in zip(board.successor, board.current, strict=True):
             successor[:] = current
@@ -68,11 +93,39 @@ class VectorPool:
                 view = self._view(copy, info["final_obs"][copy], mask, live=False)
                 for successor, part in zip(board.successor, view, strict=True):
                     successor[copy] = part
+                if is_watched:
+                    self._check_final(copy, before)
         elif mode is AutoresetMode.DISABLED and ended.any():
             self._begin(ended, self._envs.reset(options={"reset_mask": ended.copy()}))
 
     def close(self) -> None:
         """It stays open, for evaluation and for its owner."""
+
+    def _check_final(self, copy: Any, before: list[NDArray[Any]]) -> None:
+        """Gymnasium resets before it copies the final observation, which a time limit needs."""
+        leaves = len(self._spaces.observations.leaves)
+        final, first, last = (
+            [array[copy].tobytes() for array in arrays[:leaves]]
+            for arrays in (self.board.successor, self.board.current, before)
+        )
+        if final != first or self._lost_finals is None:
+            self._lost_finals = None
+        elif final != last and not self.board.terminated[copy]:
+            self._lost_finals += 1
+            if self._lost_finals == _ENOUGH_LOST_FINALS:
+                raise UsageError(
+                    "Every final observation equals the next episode's first, as happens under "
+                    "SAME_STEP where an environment writes every observation into one array. "
+                    "Return a new array each time, or use the NEXT_STEP mode."
+                )
+
+    def _note_reports(self, info: Any) -> None:
+        board, info = self.board, info if "episode" in info else info.get("final_info", {})
+        board.report[:] = 0
+        board.report[:, 1] = GOES_ON * (self._is_recorded & board.terminated & ~board.truncated)
+        if report := episode_report(info):
+            given = info.get("_episode", self._all)
+            board.report[given] = np.transpose([report["r"], report["l"]])[given]
 
     def _begin(self, copies: NDArray[np.bool_], result: Any) -> None:
         observations, info = self._read(0, unpack_reset, result)

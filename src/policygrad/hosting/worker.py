@@ -7,24 +7,32 @@ import signal
 import sys
 import threading
 import traceback
-import warnings
-from collections.abc import Callable
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import gymnasium as gym
-
 from policygrad.errors import UsageError
 from policygrad.hosting.board import Board
-from policygrad.hosting.checked import Env, LocalPool
+from policygrad.hosting.checked import LocalPool
+from policygrad.hosting.pickling import unpacked
+from policygrad.hosting.sources import Factory
+from policygrad.hosting.trial import try_copies
 from policygrad.hosting.workers import DONE, STEP, stay_awake
 
 
 def serve(pipe: "Connection[Any, Any]", memory: int) -> None:
-    package, spaces, copies, (first, last) = pickle.loads(pipe.recv_bytes())
-    make, board = _unpacked(package), Board(spaces, copies, lambda size: mmap.mmap(memory, size))
-    with closing(LocalPool([make() for _ in range(first, last)], spaces, board, first)) as pool:
+    package, spaces, copies, (first, last), untried = pickle.loads(pipe.recv_bytes())
+    factory = Factory(unpacked(package))
+    board = Board(spaces, copies, lambda size: mmap.mmap(memory, size))
+    if untried and last - first > 1:
+        verdict, unused = try_copies(factory.take(), factory.make, spaces)
+        factory.unused.extend([unused] if unused else [])
+        if verdict.disturbed:
+            raise UsageError(
+                f"Copies of the environment cannot share a worker: {verdict.doubt}. Set n_envs "
+                "to the number of workers."
+            )
+    with closing(LocalPool.made(factory.take, range(first, last), spaces, board)) as pool:
         while True:
             try:
                 pipe.send_bytes(DONE)
@@ -36,17 +44,6 @@ def serve(pipe: "Connection[Any, Any]", memory: int) -> None:
                 pool.step()
             else:
                 pool.reset(pickle.loads(message))
-
-
-def _unpacked(package: bytes) -> Callable[[], Env]:
-    specs, function = pickle.loads(package)
-    # Importing the environment's package may register those ids again.
-    warnings.filterwarnings("ignore", ".*Overriding environment")
-    make: Callable[[], Env] = pickle.loads(function)
-    for name, spec in specs.items():
-        with suppress(Exception):
-            gym.registry[name] = pickle.loads(spec)
-    return make
 
 
 def _die_with_parent() -> None:

@@ -15,32 +15,15 @@ from itertools import pairwise
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-import cloudpickle
-import gymnasium as gym
-
 from policygrad.errors import UsageError, WorkerError
-from policygrad.hosting.board import Board
-from policygrad.hosting.checked import Env, LocalPool
+from policygrad.hosting.board import Board, Start
+from policygrad.hosting.checked import LocalPool
+from policygrad.hosting.wrappers import Env
 from policygrad.spaces import Spaces
 
 STEP = DONE = b""
 _START_FACTOR = 5  # making and first resetting an environment may take this many timeouts
 _SECONDS_TO_CLOSE, _SECONDS_AWAKE = 2.0, 0.001
-
-
-def packed(make: Callable[[], Env]) -> bytes:
-    """The function, with the ids that this process has registered, since it may use them."""
-    specs = {}
-    for name, spec in gym.registry.items():
-        with suppress(Exception):  # an id that cannot travel matters only if it is asked for
-            specs[name] = cloudpickle.dumps(spec)
-    try:
-        return pickle.dumps((specs, cloudpickle.dumps(make)))
-    except Exception as error:
-        raise UsageError(
-            f"The environment cannot be sent to a worker: {error}. Have the function create what "
-            "it needs, or set workers to 0."
-        ) from None
 
 
 def stay_awake(pipe: "Connection[Any, Any]") -> None:
@@ -67,7 +50,7 @@ class WorkerPool:
         copies: int,
         workers: int,
         timeout: float,
-        make_here: Callable[[], Env] | None = None,
+        make_here: Callable[[int], Env] | None = None,
     ):
         """With `make_here`, this process is the first worker, and does not sleep between steps."""
         self._timeout = timeout
@@ -86,19 +69,19 @@ class WorkerPool:
 
                 self.board = Board(spaces, copies, allocate)
                 self._workers.extend(_launch(file.fileno()) for _ in shares)
-            jobs = [pickle.dumps((make, spaces, copies, share)) for share in shares]
+            jobs = [pickle.dumps((make, spaces, copies, share, not make_here)) for share in shares]
             self._send(jobs)
             if make_here:
-                self._here = LocalPool([make_here() for _ in range(own)], spaces, self.board)
+                self._here = LocalPool.made(make_here, range(own), spaces, self.board)
             self._wait(_START_FACTOR * timeout)
         except BaseException:
             self.close()
             raise
 
-    def reset(self, seeds: Mapping[int, int]) -> None:
-        self._send([pickle.dumps(seeds)] * len(self._workers))
+    def reset(self, starts: Mapping[int, Start]) -> None:
+        self._send([pickle.dumps(starts)] * len(self._workers))
         if self._here:
-            self._here.reset(seeds)
+            self._here.reset(starts)
         self._wait(_START_FACTOR * self._timeout)
 
     def step(self) -> None:

@@ -49,11 +49,15 @@ class Episodes:
 class Sampler:
     """Hands out episodes in the order in which they began, so that short ones get no favour."""
 
-    def __init__(self, task: Task, policy: Policy, seed: np.random.SeedSequence) -> None:
-        copies, rows = (128, 64) if task.compiled else (task.source.copies or 16, 32)
+    def __init__(
+        self, task: Task, policy: Policy, seed: np.random.SeedSequence, *, centre: bool = False
+    ) -> None:
+        """With `centre`, an untrained policy takes its origin from the first observation."""
+        copies = 128 if task.compiled else task.source.copies or 16
+        rows = 64 if task.compiled else max(32, 256 // copies)
         shape = dataclasses.replace(PRESETS["a2c"], n_envs=copies, n_steps=rows)
-        self._task, self._policy = task, policy
-        self._collector = make_collector(task, shape, seed)
+        self._task, self._collector = task, make_collector(task, shape, seed)
+        self.policy = self._collector.centred(policy) if centre else policy
         self._pending: list[tuple[Experience, NDArray[np.intp]]] = []
         self._playing = np.full((1, copies), -1)
         self._started = self._finished = self._taken = 0
@@ -72,7 +76,7 @@ class Sampler:
         self._collector.close()
 
     def _play(self) -> None:
-        stream: Experience = jax.device_get(self._collector.collect(self._policy))
+        stream: Experience = jax.device_get(self._collector.collect(self.policy))
         starts = stream.valid & (stream.step == 0)
         ranks = self._started + np.cumsum(starts).reshape(starts.shape) - 1
         numbers = np.maximum.accumulate(np.vstack([self._playing, np.where(starts, ranks, -1)]))[1:]

@@ -13,6 +13,7 @@ from policygrad.algorithms import most_steps
 from policygrad.errors import UsageError
 from policygrad.estimators import Estimator
 from policygrad.estimators.estimator import CriticKind
+from policygrad.hosting.generators import globals_kept
 from policygrad.measuring import critics
 from policygrad.measuring.batch_size import ALIGNMENT, Observed, alignment
 from policygrad.measuring.critics import Valuer
@@ -55,8 +56,11 @@ def measure(
     survey = Survey(**{name: given[name] for name in vars(Survey()) if name in given})
     wanted = survey.estimators and find_estimators(survey.estimators)
     policy_seed, seed = np.random.SeedSequence(given.get("seed", 0)).spawn(2)
-    subject = find_subject(target, given, policy_seed)
-    return measure_subject(subject, solve_subject(subject), survey, wanted or None, seed, progress)
+    with globals_kept():
+        subject = find_subject(target, given, policy_seed)
+        with closing(subject.task):
+            exact = solve_subject(subject)
+            return measure_subject(subject, exact, survey, wanted or None, seed, progress)
 
 
 def measure_subject(

@@ -11,12 +11,13 @@ import jax
 import numpy as np
 
 from policygrad.algorithms import NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.envs.copies import with_copies
 from policygrad.envs.mdp import FiniteMDP
 from policygrad.envs.tables import TableEnv, table_of
 from policygrad.envs.task import EnvLike, Task, find_task
 from policygrad.errors import UsageError
 from policygrad.evaluation import require_fit
-from policygrad.hosting.sources import Factory
+from policygrad.hosting.sources import Factory, Given
 from policygrad.jobs import Job
 from policygrad.measuring.episodes import Sampler, padded
 from policygrad.policies.critics import ScaledCritic
@@ -69,8 +70,9 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
         policy = dataclasses.replace(policy, actor=dataclasses.replace(policy.actor, network=table))
         return Subject(task, policy, "the softmax of its logits", algorithm, mdp=mdp)
 
-    if policy.observation_moments is not None:  # training has statistics after its first batch
-        with closing(Sampler(task.briefly(), policy, sampler_seed)) as sampler:
+    if policy.observation_moments is not None or policy.peaks:  # as after training's first batch
+        with closing(Sampler(task.briefly(), policy, sampler_seed, centre=True)) as sampler:
+            policy = sampler.policy
             seen = sampler.take(_EPISODES_TO_NORMALISE).steps
         size = 1 << len(seen.valid).bit_length()  # few shapes, so few programs
         policy = _having_seen(policy, *padded((seen.observation, seen.valid), size))
@@ -93,7 +95,8 @@ def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subj
         policy, shape = folder.policy(network), folder.networks(network)
         env = folder.environment(given.get("env"), given)
         played = folder.play_settings(env) | dict(given)
-        task = find_task(env, played.get("env_kwargs"), played.get("max_episode_steps"))
+        keywords, limit = played.get("env_kwargs"), played.get("max_episode_steps")
+        task = find_task(env, keywords, limit, like=policy.spaces)
         critic = folder.critic(policy, shape)
         saved = vars(_PLAIN) | folder.checked(Algorithm, ("gamma", *ESTIMATOR_SETTINGS))
         origin = f"the policy of {run}"
@@ -109,16 +112,19 @@ def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subj
 
 def _ready(task: Task, given: Mapping[str, Any]) -> Task:
     """The task run from its transition table, where it has one."""
-    if task.compiled is None and isinstance(task.source, Factory):
-        with task.source.make() as env:
-            task = dataclasses.replace(task, compiled=table_of(env, task.spaces.masks))
+    if task.compiled is None and isinstance(source := task.source, Factory | Given):
+        if isinstance(source, Factory) and not source.unused:
+            source.unused.append(source.take())
+        env = source.unused[0] if isinstance(source, Factory) else source.envs[0]
+        table = None if task.varied else table_of(env, task.spaces.masks)
+        task = dataclasses.replace(task, compiled=table)
     if isinstance(task.compiled, TableEnv) and task.max_episode_steps is None:
         raise UsageError(
             f"{task.name} has no time limit, and its exact gradient needs one. "
             "Set --max-episode-steps, for example to 100."
         )
     timeout = given.get("worker_timeout", Job.worker_timeout)
-    return task.staffed(given.get("workers"), timeout, _TYPICAL_STEPS)
+    return with_copies(task.staffed(given.get("workers"), timeout, _TYPICAL_STEPS), None)
 
 
 def _looks_like_a_folder(name: str) -> bool:

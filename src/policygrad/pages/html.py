@@ -5,7 +5,7 @@ from html import escape
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff;
-       max-width: 56rem; margin: 2rem auto; padding: 0 1rem; }
+       max-width: 70rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: 1.5rem; line-height: 1.25; overflow-wrap: anywhere; }
 h2 { font-size: 1.15rem; margin: 2.2rem 0 .3rem; }
 .advice { background: #eef4fa; border-left: 4px solid #3b7dbd; padding: .1rem 1rem; }
@@ -14,13 +14,14 @@ dl { display: grid; grid-template-columns: max-content 1fr; gap: .15rem 1.2rem; 
 dt { color: #555; } dd { margin: 0; overflow-wrap: anywhere; }
 .wide { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
-th, td { padding: .2rem .5rem; border-bottom: 1px solid #e4e4e4; text-align: right;
-         white-space: nowrap; }
+th, td { padding: .2rem .5rem; border-bottom: 1px solid #e4e4e4; text-align: right; }
+th { vertical-align: bottom; }
 :is(th, td):nth-child(-n + 2) { text-align: left; }
 .text td { white-space: pre-wrap; vertical-align: top; overflow-wrap: break-word; }
 .text :is(th, td) { text-align: left; max-width: 32rem; }
 summary { cursor: pointer; margin: .6rem 0; }
-svg { width: 100%; min-width: 36rem; height: auto; }
+p, dl, .advice { max-width: 56rem; }
+svg { width: 100%; max-width: 56rem; min-width: 36rem; height: auto; }
 """
 
 

@@ -101,7 +101,7 @@ def group(observations: Observations, algorithm: Algorithm) -> Grouping:
     def is_image(leaf: Leaf) -> bool:
         if leaf.sizes or len(leaf.shape) < 2:
             return False
-        side = min(leaf.shape[axis] for axis in _axes(leaf.shape)[:2])
+        side = min(leaf.shape[axis] for axis in image_axes(leaf.shape)[:2])
         if algorithm.network == "cnn":
             return side >= 3
         return side >= _SMALLEST_IMAGE and (leaf.dtype == "uint8" or len(leaf.shape) > 2)
@@ -136,14 +136,14 @@ def encode(encoders: tuple[Encoder, ...], inputs: Inputs) -> Array:
     return jnp.concatenate(features, axis=1)
 
 
-def _axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+def image_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Height and width are the two longest neighbouring axes, so channels may come first."""
     first = max(range(len(shape) - 1), key=lambda axis: min(shape[axis], shape[axis + 1]))
     return first, first + 1, *range(first), *range(first + 2, len(shape))
 
 
 def _make_cnn(shape: tuple[int, ...], rng: np.random.Generator) -> CNN:
-    order = _axes(shape)
+    order = image_axes(shape)
     sides, channels = (
         np.array([shape[axis] for axis in order[:2]]),
         math.prod(shape[axis] for axis in order[2:]),

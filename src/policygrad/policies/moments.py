@@ -39,8 +39,12 @@ class Moments(eqx.Module):
         variance = (1 - share) * (self.variance + share * shift**2) + share * other.variance
         return Moments(count, self.mean + share * shift, variance)
 
-    def standardize(self, samples: Array) -> Array:
-        return (samples - self.mean[None]) * jax.lax.rsqrt(self.variance + 1e-12)[None]
+    def standardize(self, samples: Array, floor: float = 0.0) -> Array:
+        """A cell that has never varied becomes 0, since nothing was learned about it."""
+        variance = self.variance + floor
+        return (samples - self.mean[None]) * jnp.where(variance > 0, jax.lax.rsqrt(variance), 0)[
+            None
+        ]
 
     def root_mean_square(self) -> Array:
         """1 while every sample is 0, so it is always safe to divide by."""

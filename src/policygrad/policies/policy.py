@@ -1,7 +1,7 @@
 """A policy: from raw observations to the environment's actions."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +18,11 @@ from policygrad.policies.distributions import Distribution, distribution_of, hos
 from policygrad.policies.encoders import Encoder, Grouping, Inputs, encode, group, make_encoders
 from policygrad.policies.moments import Moments
 from policygrad.policies.networks import GRU, MLP, Network, make_network
+from policygrad.policies.scaling import Narrowed, no_peak, raised_peak, split_origin, stretched
 from policygrad.programs import bound
 from policygrad.spaces import MASK_KEY, Spaces
 from policygrad.spaces.actions import NOTHING_ALLOWED, Actions
-from policygrad.spaces.layout import MisfitError
+from policygrad.spaces.layout import Layout, MisfitError
 
 _FEATURE_LIMIT = 10.0
 
@@ -67,6 +68,10 @@ class Policy:
     observation_moments: Moments | None
     spaces: Spaces = dataclasses.field(metadata={"static": True})
     grouping: Grouping = dataclasses.field(metadata={"static": True}, repr=False)
+    origins: dict[int, Array] | None = None
+    """By leaf, what is taken off a wide number before float32 rounds it: a first observation."""
+    peaks: dict[int, Array] | None = None
+    """By leaf, the largest pixel so far in each channel of an image."""
 
     def inputs(self, observation: Any, mask: Any = None, memory: Any = None) -> Inputs:
         """From a batch of steps as the record keeps them."""
@@ -79,7 +84,10 @@ class Policy:
             parts.append(numbers)
         if self.grouping.indices:
             parts.append(_side_by_side([leaves[place] for place in self.grouping.indices]))
-        parts += [leaves[place] for place in self.grouping.images]
+        for place in self.grouping.images:
+            parts.append(
+                stretched(leaves[place], self.peaks[place]) if self.peaks else leaves[place]
+            )
         return Inputs(tuple(parts), mask, memory)
 
     def blank_memory(self, copies: int) -> NDArray[np.float32] | None:
@@ -88,10 +96,40 @@ class Policy:
 
     def having_seen(self, observation: Any, valid: Array) -> "Policy":
         """The policy with these observations added to its running statistics."""
-        if self.observation_moments is None:
-            return self
-        moments = self.observation_moments.merge(Moments.of(self._numbers(observation), valid))
-        return dataclasses.replace(self, observation_moments=moments)
+        moments, peaks, leaves = self.observation_moments, self.peaks, jax.tree.leaves(observation)
+        if moments is not None:
+            moments = moments.merge(Moments.of(self._numbers(observation), valid))
+        peaks = peaks and {place: raised_peak(peak, leaves[place]) for place, peak in peaks.items()}
+        return dataclasses.replace(self, observation_moments=moments, peaks=peaks)
+
+    def centred_on(self, arrays: Sequence[NDArray[Any]]) -> "Policy":
+        """The untrained policy with its origins at one observation, as `pack` gives it."""
+        places = self.grouping.numbers if self.observation_moments is not None else ()
+        wide = [place for place in places if arrays[place].dtype == np.float64]
+        origins = {place: jax.device_put(split_origin(arrays[place])) for place in wide}
+        return dataclasses.replace(self, origins=origins or None)
+
+    def with_parts(self, *, origins: bool, peaks: bool) -> "Policy":
+        """A blank for a saved policy that has or lacks those parts."""
+        policy, layout = self, self.spaces.observations
+        if origins and not self.origins:
+            pairs = zip(layout.leaves, layout.host_dtypes, strict=True)
+            policy = self.centred_on([np.zeros(leaf.shape, dtype) for leaf, dtype in pairs])
+        return dataclasses.replace(
+            policy, origins=policy.origins if origins else None, peaks=self.peaks if peaks else None
+        )
+
+    def narrowed(self, arrays: Sequence[NDArray[Any]]) -> Narrowed:
+        """From a batch of each leaf as `pack` gives it, to those that the record keeps."""
+        return Narrowed(arrays, self.host_origins)
+
+    def centred(self, parts: Sequence[Array]) -> list[Array]:
+        """What `narrowed` takes off one observation, inside a compiled program."""
+        origins = self.origins or {}
+        return [
+            part - origins[place][0] - origins[place][1] if place in origins else part
+            for place, part in enumerate(parts)
+        ]
 
     def predict(
         self,
@@ -116,8 +154,10 @@ class Policy:
             starts = np.reshape(False if episode_start is None else episode_start, (-1, 1))
             memory = np.where(starts, memory, np.asarray(state, np.float32))
         rng = None if deterministic else self._rng
-        parts, memory = self.act(self.spaces.observations.recorded(arrays), mask, memory, rng)
-        actions = self.spaces.actions
+        actions, layout = self.spaces.actions, self.spaces.observations
+        if batch == (0,):
+            return actions.join(actions.from_samples(np.zeros((0, actions.sample_size)))), memory
+        parts, memory = self.act(layout.recorded(self.narrowed(arrays).arrays), mask, memory, rng)
         if not batch:
             pairs = zip(actions.leaves, parts, strict=True)
             parts = [part[0] if leaf.kind == "Discrete" else part[0, ...] for leaf, part in pairs]
@@ -141,6 +181,15 @@ class Policy:
         return bound(choose, self)
 
     @cached_property
+    def host_origins(self) -> list[Any]:
+        """Each leaf's origin in float64, or 0."""
+        origins = {
+            place: np.asarray(pair, np.float64) for place, pair in (self.origins or {}).items()
+        }
+        places = range(len(self.spaces.observations.leaves))
+        return [origins[place].sum(axis=0) if place in origins else 0.0 for place in places]
+
+    @cached_property
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng()
 
@@ -151,7 +200,17 @@ class Policy:
     def _read(self, observation: Any, given: Any) -> tuple[tuple[int, ...], list[Any], Any]:
         """The batch's shape, which is () for one observation, its arrays and its mask."""
         observations, actions = self.spaces.observations, self.spaces.actions
-        first = np.shape(observations.split(observation)[0])
+        is_pair = isinstance(observation, tuple) and len(observation) == 2
+        if is_pair and isinstance(observation[1], dict) and not _is_tuple_of_two(observations):
+            raise MisfitError("an (observation, info) pair", "Pass only its first part.")
+        try:
+            first = np.shape(observations.split(observation)[0])
+        except MisfitError:
+            raise
+        except ValueError:  # it is ragged, which `pack` says below
+            first = ()
+        if first == (0,) and observations.tree is None:
+            observation = np.zeros(first := (0, *observations.leaves[0].shape))
         batch = first[:1] if first[1:] == observations.leaves[0].shape else ()
         arrays = observations.pack(observation, batch)
         if given is None and self.spaces.masks == "observation":
@@ -185,7 +244,15 @@ def make_policy(spaces: Spaces, algorithm: Algorithm, rng: np.random.Generator) 
         log_std = jax.device_put(np.full(actions.continuous, algorithm.log_std_init, np.float32))
     if grouping.numbers and algorithm.normalize_observations:
         moments = Moments.empty(encoders[0].size)
-    return Policy(Actor(network, log_std, encoders, actions), moments, spaces, grouping)
+    leaves, actor = spaces.observations.leaves, Actor(network, log_std, encoders, actions)
+    peaks = {place: jax.device_put(no_peak(leaves[place].shape)) for place in grouping.images}
+    return Policy(actor, moments, spaces, grouping, peaks=peaks or None)
+
+
+def _is_tuple_of_two(layout: Layout) -> bool:
+    """Whether its own observations are pairs that end in a dict."""
+    tree: Any = layout.tree or []
+    return len(tree) == 3 and tree[0] == "Tuple" and (tree[2][1] or [None])[0] == "Dict"
 
 
 def _side_by_side(arrays: list[Array]) -> Array:

@@ -1,12 +1,12 @@
 """Reads run folders, and puts together those that differ only in their seed."""
 
 import json
+import zlib
 from collections.abc import Iterable
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policygrad import finetunings
+from policygrad import finetunings, usercode
 from policygrad.config import DESCRIPTION
 from policygrad.errors import UsageError
 from policygrad.jobs import FREE_SETTINGS
@@ -74,7 +74,12 @@ def _runs_in(folder: Path) -> list[Path]:
 
 
 def _read(path: Path) -> Logged:
-    command, settings = itemgetter("command", "settings")(describe(path))
+    description = describe(path)
+    command, settings = description["command"], description["settings"]
+    if usercode.is_stand_in(settings.get("env")):
+        # Format 1 notes no name for it, and there only the spaces tell two environments apart.
+        digest = zlib.crc32(json.dumps(description.get("spaces")).encode())
+        settings["env"] = description.get("env_name", usercode.stand_in(f"{digest:08x}"))
     evaluations = read_log(path, EVALUATIONS) if (path / EVALUATIONS).exists() else {}
     return Logged(path, command, settings, read_log(path, METRICS), evaluations, read_samples(path))
 

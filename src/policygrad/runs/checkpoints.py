@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from policygrad.crew import Arrays, laid_out
 from policygrad.files import replacing
 from policygrad.runs.folder import CHECKPOINT, FORMAT, UNSAVED, reading, require_format
+from policygrad.runs.migration import upgraded_arrays
 
 _CHECKSUMS = "checksums"
 
@@ -30,13 +31,13 @@ def read_checkpoint(run: Path, *prefixes: str) -> Arrays:
     with reading(run, CHECKPOINT):
         try:
             with safe_open(run / CHECKPOINT, "numpy") as file:
-                require_format(run, int((file.metadata() or {})["format"]))
+                require_format(run, stored_format := int((file.metadata() or {})["format"]))
                 names = sorted(set(file.keys()) - {_CHECKSUMS})
                 wanted = (name for name in names if name.startswith(prefixes or ""))
                 arrays = {name: file.get_tensor(name) for name in wanted}
                 if _CHECKSUMS in file.keys():  # noqa: SIM118
                     _check(arrays, dict(zip(names, file.get_tensor(_CHECKSUMS), strict=True)))
-                return arrays
+                return upgraded_arrays(arrays, stored_format)
         except SafetensorError as error:
             raise ValueError(f"it is cut short, or is no safetensors file ({error})") from None
 

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import platform
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -14,17 +13,17 @@ from typing import Any
 import filelock
 
 from policygrad.config import DESCRIPTION, as_toml
-from policygrad.errors import UsageError, writing
+from policygrad.errors import UsageError, logger, writing
 from policygrad.files import PARTIAL, write_whole
+from policygrad.runs.migration import upgrade_description
 
-FORMAT = 1
+FORMAT = 2
 SETTINGS, CHECKPOINT = "settings.toml", "checkpoint.safetensors"
 METRICS, EVALUATIONS = "metrics.csv", "evaluations.csv"
+_INFORMATIVE = ("versions", "env_name", "code")  # these may change when a run resumes
 _LOCK = ".lock"
 UNSAVED = ".unsaved"
 """Marks a run that has had no checkpoint yet, so that starting it again loses nothing."""
-
-logger = logging.getLogger("policygrad")
 
 
 @contextmanager
@@ -102,6 +101,7 @@ def describe(run: Path, command: str | None = None) -> dict[str, Any]:
         description = dict(json.loads((run / DESCRIPTION).read_bytes()))
         require_format(run, description["format"])
         description["settings"] = dict(description["settings"])
+        upgrade_description(description)
         if command not in (None, made_by := description["command"]):
             raise UsageError(f"{run} was made by {made_by}, and this needs a run of {command}.")
     return description
@@ -146,6 +146,11 @@ def _contents(folder: Path) -> list[Path]:
 
 
 def _mark_unsaved(folder: Path) -> None:
+    if any(folder.glob("*.safetensors")):
+        raise UsageError(
+            f"{folder} holds a trained model but no {CHECKPOINT}, so it cannot be resumed. "
+            "Fine-tune that folder into a new one."
+        )
     if (folder / METRICS).exists() and not (folder / UNSAVED).exists():
         raise UsageError(
             f"{folder} has a log but no {CHECKPOINT}, so it cannot be resumed, and starting again "
@@ -168,8 +173,13 @@ def _continued(folder: Path, wanted: dict[str, Any], free: Collection[str]) -> d
             changed.append(f"total_steps was {total:,}, and can only grow")
         first, latest = dict(saved["versions"]), wanted["versions"]
     if not changed:
-        others = wanted.keys() - {"format", "settings", "versions"}
-        changed = [f"its {key} changed" for key in others if saved.get(key) != wanted[key]]
+        others = (wanted.keys() & saved.keys()) - {"format", "settings", *_INFORMATIVE}
+        changed = [f"its {key} changed" for key in others if saved[key] != wanted[key]]
+        if changed == ["its table changed"] and saved["table"] and wanted["table"]:
+            raise UsageError(
+                f"Cannot resume {folder}: {wanted['env_name']} has changed since. Name a new "
+                "folder, and add --start-from to keep the weights."
+            )
     if changed:
         raise UsageError(
             f"Cannot resume {folder}: {'; '.join(changed)}. Use its own settings, which are in "

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from policygrad.errors import writing
+from policygrad.errors import logger, writing
 from policygrad.files import write_whole
-from policygrad.runs.folder import logger, reading
+from policygrad.runs.folder import reading
 
 Columns: TypeAlias = dict[str, NDArray[Any]]
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from policygrad import trees, usercode
@@ -109,6 +110,15 @@ class SavedRun:
 
 def restored(run: Path, blank: Tree, arrays: Arrays) -> Tree:
     """The blank with the checkpoint's arrays in place of its own."""
+
+    def as_saved(path: Any, part: Any) -> Any:
+        if not isinstance(part, Policy):
+            return part
+        start = f"{trees.name_of(path)}." * bool(path)
+        has = {name[len(start) :].partition(".")[0] for name in arrays if name.startswith(start)}
+        return part.with_parts(origins="origins" in has, peaks="peaks" in has)
+
+    blank = jax.tree.map_with_path(as_saved, blank, is_leaf=lambda part: isinstance(part, Policy))
     try:
         return trees.filled(blank, arrays)
     except trees.MismatchError as error:

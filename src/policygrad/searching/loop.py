@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, variance
 from typing import TYPE_CHECKING, Any
 
+from policygrad import usercode
 from policygrad.config import as_toml
 from policygrad.crew import ALONE
-from policygrad.errors import DivergedError, UsageError, optional, writing
+from policygrad.errors import DivergedError, UsageError, logger, optional, writing
 from policygrad.files import write_whole
+from policygrad.hosting.generators import globals_kept
 from policygrad.jobs import recorded
 from policygrad.pages.numbers import score
 from policygrad.progress import Progress
-from policygrad.runs.folder import logger
 from policygrad.runs.interrupts import Interrupts
 from policygrad.searches import Search, plan_search
 from policygrad.training.loop import Trainer
@@ -73,18 +75,24 @@ class Searcher:
         self.search = search
         self.job, algorithm = search.plan({})
         # One task for all trials, since a new one could mean new programs.
-        self.task = set_up(self.job, algorithm, ALONE).task
+        self.task, self.algorithm, *_ = set_up(self.job, algorithm, ALONE)
         self.subject = recorded(self.job, algorithm) | dict.fromkeys(_NOT_THE_TASK)
 
     def run(self) -> Tuned:
         from policygrad.searching.study import finished, next_trial, opened
 
         search = self.search
-        ranges = search.ranges(continuous=bool(self.task.spaces.actions.continuous))
+        ranges = search.ranges(self.algorithm, continuous=bool(self.task.spaces.actions.continuous))
         if not ranges:
             raise UsageError("Every setting that tune searches is given. Leave some of them out.")
         subject = self.subject | {"seeds": search.seeds, "searched": list(ranges)}
-        with Interrupts(), opened(search.storage, subject) as self.study:
+        with (
+            closing(self.task),
+            globals_kept(),
+            Interrupts(),
+            opened(search.storage, subject) as self.study,
+        ):
+            self._require_same_problem()
             self._require_free_file()
             if done := finished(self.study):
                 logger.info(f"Continuing after {done} trials.")
@@ -115,7 +123,7 @@ class Searcher:
                 raise _PrunedError(f"after {stage} of its seeds" if stage else "halfway")
 
         try:
-            self.search.plan(settings)
+            set_up(*self.search.plan(settings), ALONE, self.task)
         except UsageError as error:  # such as a minibatch beyond a given batch
             self.study.tell(trial, state=TrialState.PRUNED)
             return f"skipped. {error}"
@@ -165,6 +173,18 @@ class Searcher:
             returns = [self._score(settings, seed) for seed in range(first, first + count)]
             self.study.set_user_attr(key, returns)
         return list(self.study.user_attrs[key])
+
+    def _require_same_problem(self) -> None:
+        own = (self.search.fixed.get(name) for name in ("network", "estimator"))
+        digests = [self.task.table_digest(), self.task.code, usercode.digest(*own)]
+        if (before := self.study.user_attrs.get("digests")) is None:
+            self.study.set_user_attr("digests", digests)
+        elif before != digests:
+            changed = self.task.name if before[:2] != digests[:2] else "Your network or estimator"
+            raise UsageError(
+                f"{changed} has changed since the trials in {self.search.storage}, so their "
+                "scores no longer hold. Name a new file with --storage."
+            )
 
     def _require_free_file(self) -> None:
         if out := self.search.out:

@@ -20,6 +20,13 @@ class Spaces:
     observations: Observations
     actions: Actions
     masks: MaskSource | None = None
+    skips_normalizer: bool = False
+    """Whether observations are taken from inside the environment's `NormalizeObservation`."""
+
+    @property
+    def step_bytes(self) -> int:
+        """About what a step takes in a batch: its observation, or a number for each option."""
+        return max(self.observations.nbytes, 4 * self.actions.options)
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -27,7 +34,8 @@ class Spaces:
     @staticmethod
     def from_dict(fields: dict[str, Any]) -> "Spaces":
         observations = Observations.from_dict(fields["observations"])
-        return Spaces(observations, Actions.from_dict(fields["actions"]), fields["masks"])
+        actions, skips = Actions.from_dict(fields["actions"]), fields.get("skips_normalizer", False)
+        return Spaces(observations, actions, fields["masks"], skips)
 
 
 def describe_spaces(

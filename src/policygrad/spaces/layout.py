@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from policygrad.errors import UsageError
 
-_MOST_VALUES = 2**20
+_MOST_VALUES = 2**17
 
 
 class MisfitError(ValueError):
@@ -102,9 +102,9 @@ def _leaf(space: gym.Space[Any], name: str, role: str) -> Leaf:
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         low = tuple(np.ravel(space.start).tolist())
         high = tuple(start + count - 1 for start, count in zip(low, counts, strict=True))
-        if max(counts, default=0) > _MOST_VALUES:
+        if sum(counts) > _MOST_VALUES:
             raise UsageError(
-                f"The {role} space{name} has {max(counts):,} values, and each would need its own "
+                f"The {role} space{name} has {sum(counts):,} values, and each would need its own "
                 f"weights. The limit is {_MOST_VALUES:,}; a Box has none."
             )
         return Leaf(name, "Discrete", shape, dtype, low, high)

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 from policygrad.spaces.layout import Layout, Leaf, MisfitError
 
+_WIDE = ("float64", "int32", "int64", "uint32", "uint64")
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 @dataclass(frozen=True)
 class Observations(Layout):
@@ -20,6 +23,14 @@ class Observations(Layout):
         return [
             np.int32 if leaf.sizes else np.uint8 if leaf.dtype == "uint8" else np.float32
             for leaf in self.leaves
+        ]
+
+    @cached_property
+    def host_dtypes(self) -> list[Any]:
+        """As `pack` gives them. What float32 might round stays in float64 until it is centred."""
+        pairs = zip(self.leaves, self.dtypes, strict=True)
+        return [
+            np.float64 if leaf.dtype in _WIDE and not leaf.sizes else own for leaf, own in pairs
         ]
 
     @cached_property
@@ -43,7 +54,11 @@ class Observations(Layout):
         """One observation's parts as the record keeps them, inside a compiled program."""
         arrays = []
         for leaf, dtype, part in zip(self.leaves, self.dtypes, parts, strict=True):
+            part = xp.reshape(part, 1) if leaf.shape == (1,) and not xp.shape(part) else part
             require_shape(leaf, xp.shape(part))
+            if dtype is not np.float32 and xp.asarray(part).dtype.kind == "f" and not leaf.sizes:
+                found = f"floats in its observation{leaf.name}"
+                raise MisfitError(found, "Its space holds uint8, and that cast would round them.")
             if leaf.sizes and any(leaf.low):
                 part = part - np.reshape(leaf.low, leaf.shape)
             arrays.append(xp.asarray(part, dtype))
@@ -64,12 +79,11 @@ class Observations(Layout):
         is_number = limits and not (batch or leaf.shape) and isinstance(part, int | np.integer)
         if is_number and leaf.low[0] <= int(part) <= leaf.high[0]:
             return np.array(int(part) - leaf.low[0], np.int32)
-        try:
-            array = np.asarray(part, self.dtypes[place] if limits is None else leaf.dtype)
-        except (TypeError, ValueError, OverflowError):
-            found = f"the observation{leaf.name} {reprlib.repr(part)}"
-            raise MisfitError(found, f"It must hold numbers, in shape {leaf.shape}.") from None
-        require_shape(leaf, array.shape, batch)
+        array = _numbers(leaf, part, leaf.dtype if limits else self.host_dtypes[place])
+        if array.shape != batch + leaf.shape:
+            if leaf.shape == (1,) and array.shape == batch:
+                array = array[..., None]
+            require_shape(leaf, array.shape, batch)
         if limits is not None:
             index = np.subtract(array.astype(np.uint64), limits[0])
             if (index >= limits[1]).any():
@@ -77,13 +91,32 @@ class Observations(Layout):
                 found = f"the observation{leaf.name} {reprlib.repr(array.tolist())}"
                 raise MisfitError(found, f"It must lie from {low} to {high}.")
             return np.asarray(index, np.int32)
-        if (
-            array.dtype == np.float32
-            and np.count_nonzero(finite := np.isfinite(array)) < array.size
-        ):
+        if array.dtype == np.uint8:
+            return array
+        finite = np.isfinite(array) if array.dtype == np.float32 else np.abs(array) <= _LARGEST
+        if np.count_nonzero(finite) < array.size:
             found = f"{array[~finite][0]} in its observation{leaf.name}"
             raise MisfitError(found, "It must return finite numbers.")
         return array
+
+
+def _numbers(leaf: Leaf, part: Any, dtype: Any) -> NDArray[Any]:
+    """The part in that type, which must hold it exactly if it is a type for whole numbers."""
+    try:
+        if dtype is np.float32 or dtype is np.float64 or getattr(part, "dtype", 0) == dtype:
+            return np.asarray(part, dtype)
+        with np.errstate(invalid="ignore"):
+            array = (given := np.asarray(part)).astype(dtype)
+    except (TypeError, ValueError, OverflowError):
+        found = f"the observation{leaf.name} {reprlib.repr(part)}"
+        raise MisfitError(found, f"It must hold numbers, in shape {leaf.shape}.") from None
+    if (changed := array != given).any():
+        raise MisfitError(
+            f"{given[changed][0]} in its observation{leaf.name}",
+            f"Its space holds {leaf.dtype}, and that cast would turn it into {array[changed][0]}. "
+            "Make the two agree.",
+        )
+    return array
 
 
 def require_shape(leaf: Leaf, shape: tuple[int, ...], batch: tuple[int, ...] = ()) -> None:

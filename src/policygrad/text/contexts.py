@@ -2,13 +2,17 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
 
 Tokens = Sequence[int]
+
+_PROMPTS = [[1], [1, 0, 1, 1]]
 
 
 class Context(Protocol):
@@ -29,7 +33,7 @@ class Cached:
     def __init__(self, model: Any, prompts: Sequence[Tokens]) -> None:
         self._model = model
         self._cache: Any = None
-        inner = model.get_base_model() if hasattr(model, "peft_config") else model
+        inner = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._takes_positions = "position_ids" in inspect.signature(inner.forward).parameters
         tokens, present = padded([prompt[:-1][::-1] for prompt in prompts], model.device)
         self._mask = present[:, :0]
@@ -56,7 +60,7 @@ class Cached:
         with head.register_forward_pre_hook(lambda _, inputs: inputs[0][wanted][None]):
             outputs = self._model(
                 input_ids=tokens,
-                attention_mask=self._mask.long(),
+                attention_mask=self._attention_mask(present).long(),
                 cache=self._cache,
                 use_cache=True,
                 **{"position_ids": positions} if self._takes_positions else {},
@@ -64,6 +68,16 @@ class Cached:
         self._cache = outputs.cache
         logits: Tensor = outputs.logits.squeeze(0)
         return logits
+
+    def _attention_mask(self, present: Tensor) -> Tensor:
+        return self._mask
+
+
+class Recurrent(Cached):
+    """For a model such as Mamba, which takes a mask of the new tokens alone."""
+
+    def _attention_mask(self, present: Tensor) -> Tensor:
+        return present
 
 
 class Whole:
@@ -87,28 +101,49 @@ class Whole:
         return logits
 
 
-def fastest_context(model: Any) -> type[Context]:
-    """`Cached`, if a trial shows that it gives this model's true logits, with a gradient."""
+def sampling_context(model: Any) -> type[Context]:
+    """The fastest that gives this model's true logits, a token at a time."""
+
+    @torch.no_grad()
+    def trial(kind: type[Context]) -> Tensor:
+        context, steps = kind(model, _PROMPTS), []
+        for rows in map(partial(torch.tensor, device=model.device), ([1, 0, 1], [0, 1, 2], [2, 1])):
+            context, tokens = context.select(rows), rows[:, None] % 2
+            steps.append(context.advance(tokens, tokens >= 0))
+        return torch.cat(steps)
+
+    return _fastest(model, trial, [Cached, Recurrent])
+
+
+def scoring_context(model: Any) -> type[Context]:
+    """`Cached`, if a prompt's cache can be shared, and has a gradient."""
 
     def trial(kind: type[Context]) -> Tensor:
         tokens = torch.tensor([[1, 0], [1, 1], [0, 1]], device=model.device)
         wanted, rows = tokens >= 0, torch.tensor([1, 0, 1], device=model.device)
-        context = kind(model, [[1], [1, 0, 1, 1]])
+        context = kind(model, _PROMPTS)
         context.select(rows).advance(tokens.flip(0), wanted)  # must leave no trace
         chosen = context.select(rows)
         steps = [chosen.advance(tokens, wanted), chosen.advance(tokens[:, :1], wanted[:, :1])]
-        return torch.cat(steps).float().log_softmax(-1)
+        if kind is Cached:  # a vision tower, for one, gets no gradient from text
+            weights = [weight for weight in model.parameters() if weight.requires_grad]
+            torch.autograd.grad(torch.cat(steps)[:, 0].sum(), weights, allow_unused=True)
+        return torch.cat(steps).detach()
 
+    return _fastest(model, trial, [Cached])
+
+
+def _fastest(
+    model: Any, trial: Callable[[type[Context]], Tensor], kinds: list[type[Context]]
+) -> type[Context]:
     with torch.no_grad():
-        truth = trial(Whole)
-    try:
-        found = trial(Cached)
-        first = next(weight for weight in model.parameters() if weight.requires_grad)
-        torch.autograd.grad(found[:, 0].sum(), first)
-    except Exception:  # a recurrent or unusual model can refuse in any way
-        return Whole
+        truth = trial(Whole).float().log_softmax(-1)
     tolerance = 0.1 if model.dtype.itemsize < 4 else 1e-3
-    return Cached if (found - truth).abs().mean() < tolerance else Whole
+    for kind in kinds:
+        with suppress(Exception):  # a recurrent or unusual model can refuse in any way
+            if (trial(kind).float().log_softmax(-1) - truth).abs().mean() < tolerance:
+                return kind
+    return Whole
 
 
 def padded(rows: Sequence[Tokens], device: Any) -> tuple[Tensor, Tensor]:

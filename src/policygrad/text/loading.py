@@ -12,9 +12,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.activations import NewGELUActivation
 from transformers.utils import find_adapter_config_file
 
-from policygrad.errors import UsageError, optional
+from policygrad.errors import UsageError, logger, optional
 from policygrad.finetunings import Finetuning
-from policygrad.text.contexts import fastest_context
+from policygrad.text.adapters import make_trainable, with_adapters
+from policygrad.text.contexts import Whole, sampling_context, scoring_context
 from policygrad.text.policy import LanguagePolicy
 from policygrad.text.prompts import Prompt
 
@@ -37,13 +38,23 @@ def load_policy(tuning: Finetuning, tokenizer: Any) -> LanguagePolicy:
         model = model.to(torch.promote_types(model.dtype, torch.float32))  # or steps round away
     _fuse_activations(model)
     if tuning.lora:
-        model = _with_adapters(model, tuning)
+        model = with_adapters(model, tuning)
+    make_trainable(model)
     model = model.to(device).eval()  # dropout would make training see another policy than sampling
     ends = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
     ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
+    sampling, scoring = sampling_context(model), scoring_context(model)
+    if sampling is Whole:
+        logger.warning(
+            "This model's cache does not give its true logits, so each token is sampled from a "
+            "whole new pass. Time grows with the square of max_new_tokens."
+        )
+    elif scoring is Whole:
+        logger.info("This model's cache has no gradient, so each completion rereads its prompt.")
     return LanguagePolicy(
         model,
-        fastest_context(model),
+        sampling,
+        scoring,
         ends,
         tuning.temperature,
         tuning.micro_batch_tokens or _micro_batch_tokens(model),
@@ -91,7 +102,25 @@ def encode(
                 f"ones that is past the model's context of {context:,}. Shorten it, or lower "
                 "max_new_tokens."
             )
+    _require_one_rope(
+        model.config.get_text_config(), list(map(len, encoded)), tuning.max_new_tokens
+    )
     return encoded
+
+
+def _require_one_rope(config: Any, lengths: list[int], new_tokens: int) -> None:
+    """LongRoPE encodes every position anew once a batch's longest row passes a set length."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        switch = (
+            rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
+        )
+        if min(lengths) - 1 <= switch < max(lengths) + new_tokens - 1:
+            raise UsageError(
+                f"This model changes how it encodes positions past {switch:,} tokens (LongRoPE), "
+                "so a completion's probability would depend on the others in its batch. Keep "
+                f"prompts and max_new_tokens within {switch:,}, or make every prompt longer."
+            )
 
 
 @contextmanager
@@ -141,22 +170,6 @@ def _fuse_activations(model: Any) -> None:
         for name, child in module.named_children():
             if isinstance(child, NewGELUActivation):
                 setattr(module, name, torch.nn.GELU(approximate="tanh"))
-
-
-def _with_adapters(model: Any, tuning: Finetuning) -> Any:
-    peft, rank = optional("peft", "text"), tuning.lora_rank
-    if hasattr(model, "peft_config"):
-        raise UsageError("lora does not apply: the model has adapters already. Leave it out.")
-    config = peft.LoraConfig(
-        task_type="CAUSAL_LM",
-        r=rank,
-        lora_alpha=2 * rank,
-        target_modules="all-linear",
-        fan_in_fan_out=any(isinstance(each, transformers.Conv1D) for each in model.modules()),
-    )
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(tuning.seed)
-        return peft.get_peft_model(model, config)
 
 
 def find_device(tuning: Finetuning) -> torch.device:

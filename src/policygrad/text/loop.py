@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from policygrad.errors import UsageError
+from policygrad.errors import logger
 from policygrad.files import replacing_files, write_whole
 from policygrad.finetunings import FREE_SETTINGS, Finetuning, plan_finetuning, recorded
 from policygrad.progress import Progress
@@ -149,11 +149,6 @@ class Finetuner:
         description = {"command": "finetune", "settings": settings, **prompts}
         stack.enter_context(claiming(tuning, description, _LIBRARIES, FREE_SETTINGS))
         begun = folder.with_checkpoint(out)
-        if out and not begun and any(out.glob("*.safetensors")):
-            raise UsageError(
-                f"{out} holds a trained model but no {folder.CHECKPOINT}, so it cannot be "
-                "resumed. Fine-tune that folder into a new one."
-            )
         self.playground = Playground(
             tuning, self.prompts + self.held_out, self.tokenizer, self.crew
         )
@@ -163,7 +158,7 @@ class Finetuner:
         if begun:
             self.learner.restore(begun)
             self.samples = read_samples(begun)
-            folder.logger.info(f"Resuming {out} at update {self.learner.steps:,}.")
+            logger.info(f"Resuming {out} at update {self.learner.steps:,}.")
         self.learner.follow_leader()
         if out:
             steps = self.learner.steps

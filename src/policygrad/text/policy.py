@@ -1,7 +1,7 @@
 """A language model as a policy: π(x_t | x_{1:t−1}) is the softmax of its logits ÷ temperature."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -40,7 +40,8 @@ class Completions(NamedTuple):
 @dataclass(frozen=True)
 class LanguagePolicy:
     model: Any
-    context: type[Context]
+    sampling_context: type[Context]
+    scoring_context: type[Context]
     end_tokens: Collection[int]
     temperature: float = 1.0
     micro_batch_tokens: int = 512
@@ -63,7 +64,7 @@ class LanguagePolicy:
         for first in range(0, len(prompts), at_once):
             live = np.arange(len(prompts))[first : first + at_once]
             with self._precision():
-                context, rows = self._open(prompts, live)
+                context, rows = self._open(self.sampling_context, prompts, live)
                 context, last = context.select(rows), self._tensor([prompts[i][-1] for i in live])
                 for step, row in enumerate(draws):
                     logits = context.advance(last[:, None], torch.ones_like(last[:, None]) > 0)
@@ -92,7 +93,7 @@ class LanguagePolicy:
         for batch in self._micro_batches(completions, chosen):
             parts, steps, columns = [], [], []
             with self._precision():
-                context, rows = self._open(prompts, batch)
+                context, rows = self._open(self.scoring_context, prompts, batch)
                 for bucket in _by_length([len(tokens[index]) for index in batch]):
                     members = batch[bucket]
                     sequences = [[prompts[index][-1], *tokens[index]] for index in members]
@@ -121,21 +122,48 @@ class LanguagePolicy:
         if batch:
             yield np.array(batch)
 
-    def _open(self, prompts: Sequence[Tokens], chosen: Any) -> tuple[Context, Tensor]:
+    def _open(
+        self, kind: type[Context], prompts: Sequence[Tokens], chosen: Any
+    ) -> tuple[Context, Tensor]:
         """A context with each distinct prompt once, and each chosen one's row in it."""
         places: dict[tuple[int, ...], int] = {}
         rows = [places.setdefault(tuple(prompts[index]), len(places)) for index in chosen]
-        return self.context(self.model, list(places)), self._tensor(rows)
+        return kind(self.model, list(places)), self._tensor(rows)
 
     def _log_softmax(self, logits: Tensor) -> Tensor:
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         return (logits if self.temperature == 1 else logits / self.temperature).log_softmax(-1)
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bfloat16)
+    @contextmanager
+    def _precision(self) -> Iterator[None]:
+        device, head = self.model.device.type, self.model.get_output_embeddings()
+        rounds = self.bfloat16 or self.model.dtype.itemsize < 4
+        with (
+            torch.autocast(device, torch.bfloat16, enabled=self.bfloat16),
+            _in_float32(head) if rounds and type(head) is torch.nn.Linear else nullcontext(),
+        ):
+            yield
 
     def _tensor(self, values: Any) -> Tensor:
         return torch.as_tensor(values, device=self.model.device)
+
+
+@contextmanager
+def _in_float32(head: torch.nn.Linear) -> Iterator[None]:
+    """In 16 bits, logits near 100 are rounded to halves, which moves every probability."""
+    weight, bias = head.weight.float(), None if head.bias is None else head.bias.float()
+
+    def forward(hidden: Tensor) -> Tensor:
+        with torch.autocast(hidden.device.type, enabled=False):
+            return torch.nn.functional.linear(hidden.float(), weight, bias)
+
+    before = vars(head).get("forward")  # accelerate may have put its own there
+    vars(head)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(head)["forward"]
+        vars(head).update({"forward": before} if before else {})
 
 
 def _draw(log_probs: Tensor, draws: Tensor) -> tuple[Tensor, NDArray[Any]]:

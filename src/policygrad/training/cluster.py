@@ -12,9 +12,9 @@ from typing import Any
 import jax
 
 from policygrad.crew import ALONE, Crew
-from policygrad.errors import UsageError, WorkerError, exit_status
+from policygrad.errors import UsageError, WorkerError, exit_status, logger
 from policygrad.jobs import Job
-from policygrad.runs.folder import logger
+from policygrad.meeting import own_gpus, require_reachable
 from policygrad.training.exchange import Exchange
 
 _SECONDS_TO_JOIN, _SECONDS_SILENT = 300, 20
@@ -52,6 +52,7 @@ def _join(coordinator: str, processes: int, rank: int, devices: int) -> Crew:
         coordinator,
         processes,
         rank,
+        local_device_ids=own_gpus(devices),
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator,
         initialization_timeout=_SECONDS_TO_JOIN,
@@ -71,6 +72,7 @@ def _address_towards(coordinator: str, *, binds: bool) -> str:
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port)[0]
         if binds:  # XLA would crash on an address that it cannot have, and share one in use
+            require_reachable(host, str(address[0]))
             socket.create_server(address, family=family).close()
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
             probe.connect(address)

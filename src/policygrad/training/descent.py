@@ -16,11 +16,7 @@ Network = TypeVar("Network")
 Loss: TypeAlias = Callable[[Any, Any], tuple[Array, Array]]
 """From a network and n samples to n losses and a [k, n] array of diagnostics."""
 
-_DIRECTIONS = {
-    "adam": optax.scale_by_adam(eps=1e-5),
-    "sgd": optax.identity(),
-    "natural": optax.identity(),
-}
+_ADAM_EPSILON = 1e-5
 
 
 class Descent(NamedTuple):
@@ -31,10 +27,18 @@ class Descent(NamedTuple):
     batch_size: int | None
     chunk: int
     sharded: bool = False
+    unit: Array | float = 1.0
+    """The size of the loss's rewards, so that Adam's ε does not drown small ones."""
+
+
+def _direction(optimizer: str, unit: Any = 1.0) -> optax.GradientTransformation:
+    return (
+        optax.scale_by_adam(eps=_ADAM_EPSILON * unit) if optimizer == "adam" else optax.identity()
+    )
 
 
 def start_optimizer(optimizer: str, network: Any) -> optax.OptState:
-    return _DIRECTIONS[optimizer].init(ravel_pytree(network)[0])
+    return _direction(optimizer).init(ravel_pytree(network)[0])
 
 
 def descend(
@@ -72,7 +76,7 @@ def descend(
         gradient = ravel_pytree(gradient)[0]
         norm = jnp.sqrt(jnp.vdot(gradient, gradient, precision=precision()))
         gradient *= jnp.minimum(1.0, descent.max_grad_norm / norm)
-        direction, optimizer_state = _DIRECTIONS[descent.optimizer].update(
+        direction, optimizer_state = _direction(descent.optimizer, descent.unit).update(
             gradient, optimizer_state
         )
         return parameters - descent.learning_rate * direction, optimizer_state, totals + diagnostics

@@ -1,10 +1,12 @@
 """`train`: from what a user gives to one run, or to several seeds."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, overload
 
 from policygrad.algorithms import Algorithm
 from policygrad.envs.task import EnvLike
+from policygrad.hosting.generators import globals_kept
 from policygrad.jobs import Job, plan
 from policygrad.progress import Progress
 from policygrad.runs.writer import Callback
@@ -59,8 +61,9 @@ def carry_out(
     callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> Run | Runs:
-    with joined(job) as crew:
-        setup = set_up(job, algorithm, crew)
-        if job.seeds:
-            return train_seeds(job, setup, callback, progress)
-        return Trainer(job, setup, callback, progress).train().result()
+    with joined(job) as crew, globals_kept():
+        setup = set_up(job, algorithm, crew, steered=callback is not None)
+        with closing(setup.task):
+            if job.seeds:
+                return train_seeds(job, setup, callback, progress)
+            return Trainer(job, setup, callback, progress).train().result()

@@ -34,6 +34,7 @@ from policygrad.training.samples import Samples, for_policy
 # Batches of whole episodes are large and few, so one step on each would leave the critic behind.
 _CRITIC_MINIBATCH = 256
 _FEWEST_WINDOWS = 8  # at once, since a recurrence costs little more for several than for one
+_ROUNDING_NOISE = 1e-12  # a variance of advantages that is not worth magnifying
 _NONE: Any = np.full(1, np.nan, np.float32)
 
 # Real-valued settings are a program's inputs, so changing one does not compile it again.
@@ -41,7 +42,8 @@ _IS_REAL = {field.name: field.type is float for field in dataclasses.fields(Algo
 jax.tree_util.register_dataclass(
     Algorithm,
     data_fields=[name for name, is_real in _IS_REAL.items() if is_real],
-    meta_fields=[name for name, is_real in _IS_REAL.items() if not is_real],
+    meta_fields=[name for name, is_real in _IS_REAL.items() if not is_real and name != "given"],
+    drop_fields=["given"],
 )
 
 
@@ -80,16 +82,18 @@ class Learner(eqx.Module):
         scale = return_moments.root_mean_square()
 
         gain: Array | float = 1.0
+        unit: Array | float = 1.0
         if algorithm.per == "episode":
             gain = rows.count / experience.valid.shape[1]
+            unit = 1.0 if algorithm.normalize_advantage else jnp.minimum(scale, 1.0)
         else:
             weights /= scale
         if algorithm.normalize_advantage:
-            weights = Moments.of(weights, flat.valid).standardize(weights)
+            weights = Moments.of(weights, flat.valid).standardize(weights, _ROUNDING_NOISE)
 
         samples, sharded = Samples.of(policy, flat, weights), self._worth_sharding(flat.valid.size)
         improve_actor, read_noise = self._actor_tasks(
-            samples, experience, rows, gain, shuffle_key, sharded
+            samples, experience, rows, gain, unit, shuffle_key, sharded
         )
         critic_optimizer, value_loss, explained = self.critic_optimizer, _NONE, _NONE[0]
         if critic is None:
@@ -156,6 +160,7 @@ class Learner(eqx.Module):
         experience: Experience,
         rows: Rows,
         gain: Array | float,
+        unit: Array | float,
         key: Array,
         sharded: bool,
     ) -> tuple[Callable[[], tuple[Actor, optax.OptState, Array]], Callable[[], GradientNoise]]:
@@ -180,6 +185,7 @@ class Learner(eqx.Module):
             algorithm.batch_size and max(algorithm.batch_size // window, 1),
             max(chunk_size(self.policy) // window, _FEWEST_WINDOWS),
             sharded,
+            unit,
         )
 
         def improve() -> tuple[Actor, optax.OptState, Array]:

@@ -1,5 +1,7 @@
 """The one training loop: collect and learn, evaluate when that is due, and keep the folder."""
 
+import dataclasses
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -13,10 +15,12 @@ from policygrad import trees
 from policygrad.collect import make_collector
 from policygrad.collect.convoy import Seat
 from policygrad.collect.experience import Collector
-from policygrad.errors import DivergedError
-from policygrad.evaluation import play
+from policygrad.collect.host import HostCollector
+from policygrad.errors import DivergedError, logger
+from policygrad.evaluation import Evaluation, play
+from policygrad.hosting.board import Pool
 from policygrad.jobs import FREE_SETTINGS, Job, recorded
-from policygrad.policies.policy import make_policy
+from policygrad.policies.policy import Policy, make_policy
 from policygrad.progress import Progress
 from policygrad.runs import folder
 from policygrad.runs.checkpoints import read_checkpoint
@@ -28,7 +32,7 @@ from policygrad.training.learner import Learner, make_learner
 from policygrad.training.run import Ending, Run
 from policygrad.training.setup import Setup
 from policygrad.training.standing import Standing
-from policygrad.training.state import State, resumed, returned_to, started_from
+from policygrad.training.state import State, restarted_in, resumed, started_from
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 _SECONDS_FOR_A_SEAT = 0.01  # seeds that share a program all report while it waits
@@ -53,14 +57,21 @@ class Trainer:
         self.history, self.standing = History(), Standing()
         self.evaluations = Log(["steps", "return_mean", "return_std"])
         self.writer: Writer | None = None
+        self.evaluation: Evaluation | None = None
         self.seconds, self.resumed_from, self.restarted = 0.0, 0, 0
 
     def train(self) -> Self:
-        with self.placement.at_home(), ExitStack() as stack:
-            started = time.perf_counter()
-            self._set_up(stack)
-            self.compile_seconds = time.perf_counter() - started
-            self.stopped_by = self._loop()
+        with self.placement.at_home(), ExitStack() as environments:
+            with ExitStack() as stack:
+                started = time.perf_counter()
+                self._set_up(stack, environments)
+                self.compile_seconds = time.perf_counter() - started
+                self.stopped_by = self._loop()
+            if isinstance(self.collector, HostCollector) and not self.task.stateless:
+                # Only training's own copies are where training has left the environment.
+                self.evaluation = self._play(
+                    self.learner.policy, self.job.seed, self.collector.pool
+                )
             self.learner, best = trees.moved((self.learner, self.standing.best))
             self.standing = self.standing._replace(best=best)
         return self
@@ -69,7 +80,7 @@ class Trainer:
         """With the final evaluation."""
         job, policy, standing = self.job, self.learner.policy, self.standing
         with self.placement.at_home():
-            evaluation = play(policy, self.task.briefly(), job.eval_episodes, job.seed)
+            evaluation = self.evaluation or self._play(policy, job.seed)
             critic = self.learner.scaled_critic()
         return Run(
             env=self.task.name,
@@ -124,7 +135,7 @@ class Trainer:
                 return "callback"
         return "target_return"
 
-    def _set_up(self, stack: ExitStack) -> None:
+    def _set_up(self, stack: ExitStack, environments: ExitStack) -> None:
         job, algorithm, rng = self.job, self.algorithm, network_rng(self.job.seed)
         policy = make_policy(self.task.spaces, algorithm, rng)
         description = {
@@ -132,23 +143,31 @@ class Trainer:
             "settings": recorded(job, algorithm),
             "critic": algorithm.estimator.critic,
             "spaces": self.task.spaces.to_dict(),
+            "env_name": self.task.name,
+            "table": self.task.table_digest(),
+            "code": self.task.code,
         }
+        begun = folder.with_checkpoint(job.out) if job.resume else None
+        earlier_code = folder.describe(begun).get("code") if begun else None
         stack.enter_context(claiming(job, description, _LIBRARIES, FREE_SETTINGS))
         seed = np.random.SeedSequence(job.seed).spawn(2)[1]
         self.collector = make_collector(self.task, algorithm, seed, self.crew, self.seat)
-        stack.enter_context(closing(self.collector))
+        environments.enter_context(closing(self.collector))
+        policy = self.collector.centred(policy)
         self._report()
         self.learner = self.placement.put(make_learner(policy, algorithm, job.total_steps, rng))
         self.collector.prepare(self.learner)
-        begun = folder.with_checkpoint(job.out)
+        begun = folder.with_checkpoint(job.out)  # it may have got one before the claim
         if saved := self.crew.leaders(read_checkpoint(begun) if begun else {}):
             run = begun or Path("process 0's folder")
             self.learner, self.standing, restarted = resumed(
                 run, saved, self.learner, self.collector
             )
             self.history.steps = self.resumed_from = int(self.learner.steps)
-            folder.logger.info(f"Resuming {run} at step {self.resumed_from:,}.")
+            logger.info(f"Resuming {run} at step {self.resumed_from:,}.")
             self._count_restarts(restarted)
+            if any(self.crew.agreed(earlier_code not in (None, self.task.code))):
+                self._score_best_again()
         elif self.origin:
             self.learner = started_from(self.origin, self.learner)
         if job.out:
@@ -158,24 +177,47 @@ class Trainer:
             self.writer = stack.enter_context(keeping(job, logs, self.resumed_from))
             self.history.recall()
 
+    def _score_best_again(self) -> None:
+        logger.warning(f"The code of {self.task.name} has changed since this run was saved.")
+        if best := self.standing.best:
+            (mean,) = self.crew.agreed(self._play_midway(best).mean)
+            self.standing = self.standing._replace(best_return=mean, latest=-math.inf)
+
     def _next_evaluation(self) -> float:
         return self.standing.next_due(self.job.evaluation_period, self.job.total_steps)
 
     def _evaluate_if_due(self) -> dict[str, float]:
-        job, steps, policy = self.job, self.history.steps, self.learner.policy
+        steps, policy = self.history.steps, self.learner.policy
         if steps < self._next_evaluation():
             return {}
-        position = self.collector.snapshot()
-        # On seeds of its own, so that choosing by it does not flatter the final score.
-        scores = play(policy, self.task.briefly(), job.eval_episodes, job.seed + 2**32)
-        if self.task.source.copies:  # there are no others, so it played on training's copies
-            self.learner, restarted = returned_to(position(), self.learner, self.collector)
-            self._count_restarts(restarted)
+        scores = self._play_midway(policy)
         mean, deviation = self.crew.agreed(scores.mean, scores.std)
         self.evaluations.add([steps, mean, deviation])
         self.standing = self.standing.after(steps, mean, policy)
         self._keep()
         return {"return_mean": mean, "return_std": deviation}
+
+    def _play_midway(self, policy: Policy) -> Evaluation:
+        # On seeds of its own, so that choosing by it does not flatter the final score.
+        task, collector, seed = self.task, self.collector, self.job.seed + 2**32
+        if not isinstance(collector, HostCollector):
+            return self._play(policy, seed)
+        if task.has_spare:
+            try:
+                return self._play(policy, seed)
+            except Exception:  # such as a simulator with no licence to spare; others come again
+                self.task = task = dataclasses.replace(task, has_spare=False)
+        copies = len(collector.pool.board.playing) if task.varied or task.stateless else 1
+        scores, restarted = collector.lend(partial(self._play, policy, seed, midway=True), copies)
+        self.learner = restarted_in(self.learner, restarted)
+        self._count_restarts(int(restarted.sum()))
+        return scores
+
+    def _play(
+        self, policy: Policy, seed: int, pool: Pool | None = None, *, midway: bool = False
+    ) -> Evaluation:
+        task, episodes = self.task.briefly(), self.job.eval_episodes
+        return play(policy, task, episodes, seed, pool=pool, midway=midway)
 
     def _keep(self) -> None:
         if self.writer and self.job.out:
@@ -190,7 +232,7 @@ class Trainer:
 
     def _count_restarts(self, count: int) -> None:
         if count and not self.restarted:
-            folder.logger.warning(
+            logger.warning(
                 f"{count} of {self.algorithm.n_envs} environment copies could not be played back "
                 "to where they were, and begin new episodes. The run goes on, but not exactly as "
                 "it would have without the break."

@@ -50,14 +50,19 @@ def summarize(
     diagnostics: Array,
     noise: GradientNoise,
 ) -> Metrics:
-    finished = experience.valid & experience.ended
+    finished, lengths = experience.valid & experience.ended, experience.step + 1.0
+    if experience.report is not None:
+        totals, recorded = experience.report[..., 0], experience.report[..., 1]
+        finished &= recorded >= 0
+        returns = jnp.where(recorded > 0, totals, returns)
+        lengths = jnp.where(recorded > 0, recorded, lengths)
     entropy, approx_kl, clip_fraction = diagnostics
     gradient_snr, noise_scale = noise.figures()
     return Metrics(
         batch_steps=jnp.sum(experience.valid),
         episodes=jnp.sum(finished),
         episode_return=jnp.mean(returns, where=finished),
-        episode_length=jnp.mean(experience.step + 1.0, where=finished),
+        episode_length=jnp.mean(lengths, where=finished),
         learning_rate=learning_rate,
         entropy=entropy,
         approx_kl=approx_kl,

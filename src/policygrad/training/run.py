@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
+
+import cloudpickle
 
 from policygrad.algorithms import Algorithm
 from policygrad.envs.task import Task
@@ -44,6 +46,10 @@ class Run:
     """One entry for each update, by column name."""
     evaluations: Columns = field(repr=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Plain `pickle` cannot hold a lambda, and no pickle can hold a live simulator."""
+        return _unpickled, (cloudpickle.dumps(vars(self) | {"task": self.task.portable()}),)
+
     @property
     def return_mean(self) -> float:
         return self.evaluation.mean
@@ -53,5 +59,14 @@ class Run:
         return self.evaluation.std
 
     @property
+    def unfinished_episodes(self) -> int:
+        """Those of the final evaluation that were cut, because they seemed never to end."""
+        return self.evaluation.unfinished
+
+    @property
     def steps_per_second(self) -> float:
         return (self.steps - self.resumed_from) / self.train_seconds if self.train_seconds else 0.0
+
+
+def _unpickled(fields: bytes) -> Run:
+    return Run(**cloudpickle.loads(fields))

@@ -61,6 +61,10 @@ class Runs:
         return _training_return(self.runs)
 
     @property
+    def unfinished_episodes(self) -> int:
+        return sum(run.unfinished_episodes for run in self.runs)
+
+    @property
     def steps(self) -> int:
         return sum(run.steps for run in self.runs)
 

@@ -1,13 +1,16 @@
 """Gets a job ready: its task, the algorithm fitted to that, and the devices."""
 
 import dataclasses
+from contextlib import ExitStack
 from typing import NamedTuple
 
-from policygrad.algorithms import NETWORK_SETTINGS, PRESETS, Algorithm, most_steps
+from policygrad.algorithms import NETWORK_SETTINGS, Algorithm, most_steps
 from policygrad.crew import Crew
+from policygrad.envs.copies import with_copies
 from policygrad.envs.task import Task, find_task
-from policygrad.errors import UsageError
+from policygrad.errors import UsageError, logger
 from policygrad.evaluation import require_fit
+from policygrad.hosting.sources import Factory
 from policygrad.jobs import Job, recorded
 from policygrad.runs.folder import with_checkpoint
 from policygrad.runs.saved import SavedRun
@@ -26,13 +29,36 @@ class Setup(NamedTuple):
     placement: Placement
 
 
-def set_up(job: Job, algorithm: Algorithm, crew: Crew, task: Task | None = None) -> Setup:
-    task = task or find_task(job.env, job.env_kwargs, job.max_episode_steps)
-    task, origin = task.staffed(job.workers, job.worker_timeout, job.total_steps), None
+def set_up(
+    job: Job, algorithm: Algorithm, crew: Crew, task: Task | None = None, *, steered: bool = False
+) -> Setup:
+    """`task` is that of an earlier call. `steered` says that a callback will run beside it."""
+    first = job.out / f"seed-{job.seed}" if job.out and job.seeds else job.out
+    begun = with_checkpoint(first) if job.resume else None
+    saved = SavedRun(begun) if begun else None
+    # Once it has a checkpoint, a run no longer needs the one that it started from.
+    origin = None
     if job.start_from:
-        # Once it has a checkpoint, a run no longer needs the one that it started from.
-        own = with_checkpoint(job.out) if job.resume else None
-        origin = SavedRun(own or job.start_from)
+        origin = saved if saved and not job.seeds else SavedRun(job.start_from)
+    with ExitStack() as on_failure:
+        if task is None:
+            like = next((run.spaces for run in (saved, origin) if run), None)
+            task = find_task(job.env, job.env_kwargs, job.max_episode_steps, like=like)
+            on_failure.callback(task.close)
+            # What a callback changes would not reach a worker, so none is started unasked.
+            steps = 0 if steered and not task.stateless else job.total_steps
+            task = _copied(
+                task.staffed(job.workers, job.worker_timeout, steps), algorithm, crew, saved
+            )
+        setup = _set_up(job, algorithm, crew, task, origin)
+        on_failure.pop_all()
+    return setup
+
+
+def _set_up(
+    job: Job, algorithm: Algorithm, crew: Crew, task: Task, origin: SavedRun | None
+) -> Setup:
+    if origin:
         require_fit(origin.spaces, task)
         algorithm = _shaped_like(origin, algorithm)
     algorithm = _fitted(algorithm, task, crew.size)
@@ -43,20 +69,36 @@ def set_up(job: Job, algorithm: Algorithm, crew: Crew, task: Task | None = None)
     return Setup(task, algorithm, origin, placement)
 
 
+def _copied(task: Task, algorithm: Algorithm, crew: Crew, saved: SavedRun | None) -> Task:
+    if task.spaces.skips_normalizer:
+        logger.warning(
+            f"The policy standardises observations itself, in place of {task.name}'s "
+            "NormalizeObservation. Give `predict` raw observations, from inside that wrapper."
+        )
+    (earlier,) = crew.agreed(saved.settings.get("n_envs") or 0 if saved else 0)
+    if "n_envs" in algorithm.given:
+        return with_copies(task, max(algorithm.n_envs // crew.size, 1))
+    # A resumed run keeps its copies, whatever a trial would say today.
+    if earlier == crew.size and isinstance(task.source, Factory) and not task.stateless:
+        return dataclasses.replace(task, source=dataclasses.replace(task.source, copies=1))
+    keeps = earlier == algorithm.n_envs or algorithm.n_envs == crew.size
+    return with_copies(task, algorithm.n_envs // crew.size if keeps else None, exactly=False)
+
+
 def _fitted(algorithm: Algorithm, task: Task, processes: int) -> Algorithm:
     """With the task's own number of copies, where it has one, and about the same batch."""
     copies, steps = (task.source.copies or 0) * processes, algorithm.n_envs * algorithm.n_steps
     if copies and copies != algorithm.n_envs:
-        if algorithm.n_envs != min(Algorithm.n_envs, algorithm.episodes or Algorithm.n_envs):
+        if "n_envs" in algorithm.given:
             raise UsageError(f"{task.name} comes with n_envs = {copies}. Leave n_envs out.")
-        n_steps = algorithm.n_steps
-        if n_steps == PRESETS[algorithm.name].n_steps:
-            n_steps = max(steps // copies, n_steps)
+        n_steps = algorithm.given.get("n_steps", max(steps // copies, algorithm.n_steps))
         algorithm = dataclasses.replace(algorithm, n_envs=copies, n_steps=n_steps)
-    most = most_steps(task.spaces.observations.nbytes)
+    if task.spaces.skips_normalizer:
+        algorithm = dataclasses.replace(algorithm, normalize_observations=True)
+    most = most_steps(task.spaces.step_bytes)
     if not algorithm.episodes and algorithm.n_envs * algorithm.n_steps > most:
         raise UsageError(
-            f"A batch can hold {most:,} of these observations. Lower n_envs or n_steps."
+            f"A batch can hold {most:,} steps in these spaces. Lower n_envs or n_steps."
         )
     return algorithm
 
@@ -66,7 +108,7 @@ def _shaped_like(saved: SavedRun, algorithm: Algorithm) -> Algorithm:
     theirs = saved.networks(algorithm.network if algorithm.own_network else None)
     shape = {name: getattr(theirs, name) for name in NETWORK_SETTINGS}
     for name, value in shape.items():
-        if getattr(algorithm, name) not in (value, getattr(PRESETS[algorithm.name], name)):
+        if algorithm.given.get(name, value) != value:
             raise UsageError(
                 f"{name} does not apply: the networks come from {saved.path}, where it is "
                 f"{value}. Leave it out."

@@ -41,18 +41,16 @@ def resumed(
         figures = [arrays[f"standing.{name}"].item() for name in Standing._fields[:-1]]
     best = under("standing.best", arrays)
     standing = Standing._make([*figures, restored(run, learner.policy, best) if best else None])
-    learner, restarted = returned_to(under("collector", arrays), learner, collector)
-    return learner, standing, restarted
+    restarted = collector.restore(under("collector", arrays))
+    return restarted_in(learner, restarted), standing, int(restarted.sum())
 
 
-def returned_to(position: Arrays, learner: Learner, collector: Collector) -> tuple[Learner, int]:
-    restarted = collector.restore(position)
-    if restarted.any() and not learner.algorithm.episodes:
-        cleared = np.asarray(learner.open_returns) * ~restarted
-        learner = dataclasses.replace(
-            learner, open_returns=trees.like(learner.open_returns, cleared)
-        )
-    return learner, int(restarted.sum())
+def restarted_in(learner: Learner, copies: np.ndarray) -> Learner:
+    """Without the returns of the episodes that those copies have given up."""
+    if not copies.any() or learner.algorithm.episodes:
+        return learner
+    cleared = trees.like(learner.open_returns, np.asarray(learner.open_returns) * ~copies)
+    return dataclasses.replace(learner, open_returns=cleared)
 
 
 def started_from(saved: SavedRun, learner: Learner) -> Learner:
