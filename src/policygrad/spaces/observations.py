@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from policygrad.spaces.layout import Layout, Leaf, MisfitError
 
 _WIDE = ("float64", "int32", "int64", "uint32", "uint64")
+_FEW = 4096  # numbers; on more, a product would wake threads
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -91,10 +92,10 @@ class Observations(Layout):
                 found = f"the observation{leaf.name} {reprlib.repr(array.tolist())}"
                 raise MisfitError(found, f"It must lie from {low} to {high}.")
             return np.asarray(index, np.int32)
-        if array.dtype == np.uint8:
+        # One product is the quickest test. A sum of squares that passes has no bad term.
+        if array.dtype == np.uint8 or (array.size <= _FEW and np.vdot(array, array) < _LARGEST):
             return array
-        finite = np.isfinite(array) if array.dtype == np.float32 else np.abs(array) <= _LARGEST
-        if np.count_nonzero(finite) < array.size:
+        if np.count_nonzero(finite := np.abs(array) <= _LARGEST) < array.size:
             found = f"{array[~finite][0]} in its observation{leaf.name}"
             raise MisfitError(found, "It must return finite numbers.")
         return array
