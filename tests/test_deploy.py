@@ -270,7 +270,7 @@ def policy_with(features):
     "features",
     [
         lambda x: x @ jax.random.normal(jax.random.key(0), (3, 3)),
-        lambda x: x + jnp.ones(3),
+        lambda x: jnp.arctan(x * jnp.ones(3)),
         jax.lax.round,
         lambda x: jnp.take(jnp.arange(2.0), (2 * abs(x)).astype(int), mode="fill", fill_value=3),
     ],

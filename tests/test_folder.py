@@ -9,6 +9,7 @@ import signal
 import struct
 from pathlib import Path
 
+import filelock
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -307,3 +308,13 @@ def test_edited_code_leaves_no_stale_best_policy_or_winner(caplog):
     assert "code of own.py:make has changed" in caplog.text
     with pytest.raises(pg.UsageError, match="has changed since the trials"):
         pg.tune("own.py:make", **SMALL, **search)
+
+
+def test_a_lock_that_a_killed_job_left_says_how_to_go_on(monkeypatch):
+    train()
+    monkeypatch.setattr("filelock.FileLock", filelock.SoftFileLock)  # as where flock is missing
+    Path("r/.lock").write_text("1\nanother-node\n")
+    with pytest.raises(pg.UsageError, match=r"delete r/\.lock"):
+        train(resume=True)
+    Path("r/.lock").unlink()
+    assert train(resume=True).resumed_from == 192

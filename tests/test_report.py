@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import policygrad as pg
+from policygrad.pages import html
 from policygrad.reporting import curves
 from policygrad.reporting.groups import grouped, read_runs
 from policygrad.runs.logs import binned
@@ -72,3 +74,14 @@ def test_it_needs_no_jax_and_never_writes_over_a_run():
     subprocess.run([sys.executable, "-c", program], check=True)
     with pytest.raises(pg.UsageError, match=r"must end in \.html"):
         pg.report("a", "a/metrics.csv")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_wide_table_fits_a_window_of_1200_pixels():
+    rows = [["probability-until-now", "can't tell", *["1,234,567 ±14%"] * 6]] * 2
+    script = "box = document.querySelector('.wide');"
+    script += "document.title = box.scrollWidth > box.clientWidth"
+    Path("p.html").write_text(html.page("", f"{html.table(rows)}<script>{script}</script>"))
+    flags = ["--headless", "--no-sandbox", "--window-size=1200,900", "--user-data-dir=profile"]
+    shown = subprocess.check_output(["chromium", *flags, "--dump-dom", Path("p.html").absolute()])
+    assert b"<title>false" in shown

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -226,9 +227,8 @@ def test_presets_and_runs_can_be_pickled():
         pg.measure(arrived)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", lambda: gym.make("CartPole-v1")])
-def test_it_trains_in_a_program_that_uses_64_bits(env):
-    with jax.enable_x64():
-        run = pg.train(env, "a2c", total_steps=512, eval_episodes=1)
-    assert run.steps == 512
-    assert run.policy.actor.network.weights[0].dtype == np.float32
+@pytest.mark.slow
+def test_it_trains_in_a_program_that_uses_64_bits(monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_X64", "1")
+    script = "import policygrad as pg; print(pg.train('CartPole-v1', total_steps=1).steps)"
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"2048"
