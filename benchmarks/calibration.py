@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from policygrad.config.measure import MeasureConfig, find_estimators
 from policygrad.measuring.exact import solve_subject
 from policygrad.measuring.measure import measure_subject
 from policygrad.measuring.subject import find_subject
-from policygrad.surveys import Survey, find_estimators
 
 MDPS = Path(__file__).parent.parent / "tests" / "data" / "mdps"
 FIGURES = ("bias_sq", "variance", "mse", "cosine", "episodes_needed")
@@ -54,7 +54,7 @@ def calibrate(target, settings, names, episodes, batches, repeats, reference):
     exact, wanted = solve_subject(subject), find_estimators(tuple(names))
 
     def run(size, batches=None, seed=0, known=exact):
-        survey = Survey(episodes=size, batches=batches)
+        survey = MeasureConfig(episodes=size, batches=batches)
         return measure_subject(subject, known, survey, wanted, np.random.SeedSequence(seed))
 
     truth, twice = run(episodes), run(2 * episodes)

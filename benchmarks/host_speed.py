@@ -85,12 +85,12 @@ def collecting(workers, copies):
     import numpy as np
 
     import policygrad as pg
-    from policygrad.collect import make_collector
     from policygrad.envs.task import find_task
     from policygrad.policies.policy import make_policy
+    from policygrad.training.collect import make_collector
 
     task, algorithm = (
-        find_task("Hopper-v5").staffed(int(workers), 60, 0),
+        find_task("Hopper-v5").with_workers(int(workers), 60, 0),
         pg.ppo(n_envs=int(copies)),
     )
     policy = make_policy(task.spaces, algorithm, np.random.default_rng(0))

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import policygrad as pg
 from policygrad.estimators import LADDER
-from policygrad.measuring.account import cells
+from policygrad.measuring.present.account import cells
 
 ENV, SEEDS, STEPS, UPDATES, GOAL = "CartPole-v1", 9, 1_500_000, 180, 400
 RUNGS = [name for name, estimator in LADDER.items() if estimator.unbiased != "never"]

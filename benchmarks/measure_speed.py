@@ -82,11 +82,11 @@ def compare(rounds):
     print("|---|--:|--:|--:|--:|")
     for side, label in SIDES.items():
         seconds, variances, _ = zip(*results[side], strict=True)
-        leads = [
+        is_main = [
             median(theirs[0] / mine for theirs, mine in zip(results[peer], seconds, strict=True))
             for peer in ("single", "batched")
         ]
-        cells = [f"{lead:.1f}×" * label.startswith("`") for lead in leads]
+        cells = [f"{lead:.1f}×" * label.startswith("`") for lead in is_main]
         print(
             f"| {label} | {median(seconds):.2f} | {' | '.join(cells)} | {median(variances):.0f} |"
         )

@@ -7,7 +7,7 @@ from unittest.mock import patch
 from workloads import WORKLOADS, shape
 
 import policygrad as pg
-from policygrad.training.noise import GradientNoise
+from policygrad.algorithms.noise import GradientNoise
 
 ROUNDS = 31
 CASES = {

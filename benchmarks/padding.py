@@ -4,13 +4,13 @@ import jax
 import numpy as np
 
 import policygrad as pg
-from policygrad.algorithms import DEFAULT_STEPS
-from policygrad.collect import make_collector
-from policygrad.collect.experience import SEGMENT
+from policygrad.algorithms.estimate import chunk_size
+from policygrad.algorithms.experience import SEGMENT
+from policygrad.algorithms.update import make_learner
+from policygrad.config.algorithm import DEFAULT_STEPS
 from policygrad.envs.task import find_task
 from policygrad.policies.policy import make_policy
-from policygrad.training.estimate import chunk_size
-from policygrad.training.learner import make_learner
+from policygrad.training.collect import make_collector
 
 PASSES = np.array([1, 3])  # a row's cost in a rollout, and forward and back in the update
 learn = jax.jit(lambda learner, experience: learner.learn(experience)[0])

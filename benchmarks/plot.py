@@ -23,12 +23,12 @@ def numbers(cell):
 
 
 def speeds(axes):
-    leads = {}
+    is_main = {}
     for workload, peer, _, lead, _ in rows_under("workload | trainer | steps/s"):
         if peer in PEERS:
-            leads.setdefault(workload, []).append((*numbers(lead), PEERS[peer]))
+            is_main.setdefault(workload, []).append((*numbers(lead), PEERS[peer]))
     labels = []
-    for place, (workload, peers) in enumerate(leads.items()):
+    for place, (workload, peers) in enumerate(is_main.items()):
         middle, low, high, peer = min(peers)
         axes.errorbar(middle, place, xerr=[[middle - low], [high - middle]], fmt="o", color=OURS)
         axes.annotate(f"{middle:.1f}×", (high, place), (8, -3), textcoords="offset points")

@@ -3,7 +3,7 @@
 from statistics import mean
 
 import policygrad as pg
-from policygrad.recipes import recipes
+from policygrad.config.recipes import recipes
 
 # RL Baselines3 Zoo's PPO, then Tianshou's PPO and its REINFORCE, on earlier versions of some tasks.
 PUBLISHED = {

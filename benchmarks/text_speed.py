@@ -143,8 +143,8 @@ def main():
             for seed in range(arguments.rounds)
         ]
         ratios = [theirs[0] / ours[0] for ours, theirs in rounds]
-        leads = ["", f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"]
-        for trainer, lead, runs in zip(trainers, leads, zip(*rounds, strict=True), strict=True):
+        is_main = ["", f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"]
+        for trainer, lead, runs in zip(trainers, is_main, zip(*rounds, strict=True), strict=True):
             seconds, peaks, lengths, starts, ends = zip(*runs, strict=True)
             cells = [
                 f"{median(seconds):.2f}",

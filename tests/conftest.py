@@ -6,7 +6,7 @@ import jax
 import pytest
 from hypothesis import settings
 
-from policygrad import compiler
+from policygrad.backend import compiler
 from policygrad.training import placement
 
 os.environ["OMP_NUM_THREADS"] = "1"  # PyTorch's threads would spin against the other test process

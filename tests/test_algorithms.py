@@ -5,8 +5,8 @@ import math
 import pytest
 
 import policygrad as pg
+from policygrad.config.train import plan
 from policygrad.estimators import BASELINES, CREDITS, LADDER
-from policygrad.jobs import plan
 
 MONTE_CARLO = [*list(LADDER)[:6], "mean-baseline-naive", "immediate-reward"]
 

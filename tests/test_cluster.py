@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from toys import free_port
 
 import policygrad as pg
-from policygrad.jobs import plan
-from policygrad.meeting import own_gpus, require_reachable
+from policygrad.config.rendezvous import own_gpus, require_reachable
+from policygrad.config.train import plan
 from policygrad.runs.logs import read_log
 
 ENV = """

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import COLLECTORS, Counter, RichWalk, Scripted, Walk, set_up
 
 import policygrad as pg
-from policygrad.training.metrics import Metrics, running_returns
+from policygrad.algorithms.metrics import Metrics, running_returns
 
 collector_kind = pytest.mark.parametrize("kind", COLLECTORS)
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from policygrad import compiler
+from policygrad.backend import compiler
 
 WITHOUT_PRIVATE_NAMES = """
 import sys
@@ -17,7 +17,7 @@ sys.modules["jaxlib.xla_client"] = None
 del jaxlib.xla_client
 
 import policygrad as pg
-from policygrad import compiler
+from policygrad.backend import compiler
 compiler._OPTIONS["xla_an_option_that_is_gone"] = True
 run = pg.train("CartPole-v1", total_steps=100_000, device="cpu")
 print(run.return_mean, run.policy.predict([0, 0, 0.1, 1])[0], len(compiler.cpu_devices(2)))

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import policygrad as pg
-from policygrad.config import as_toml
+from policygrad.config.files import as_toml
+from policygrad.config.recipes import recipes
+from policygrad.config.train import plan, recorded
 from policygrad.estimators import LADDER
-from policygrad.jobs import plan, recorded
-from policygrad.recipes import recipes
 
 CLEAN = 'algo = "a2c"\nlearning_rate = 0.002\ntotal_steps = 5000\nnet_arch = [32]\nresume = true\n'
 

@@ -10,22 +10,22 @@ from numpy.testing import assert_allclose
 from toys import set_up
 
 import policygrad as pg
-from policygrad import spread, trees
-from policygrad.crew import ALONE
+from policygrad.algorithms import update as learning
+from policygrad.backend import collectives, trees
+from policygrad.backend.jit import jit
+from policygrad.backend.processes import ALONE
+from policygrad.config.train import TrainConfig
 from policygrad.envs.task import find_task
-from policygrad.jobs import Job
-from policygrad.programs import program
-from policygrad.training import learner as learning
 from policygrad.training import placement, setup
 from policygrad.training.placement import place
 
 BATCH = {"n_envs": 4, "n_steps": 25, "net_arch": (8,)}
 WORTH_A_GPU = placement._WORTH_A_GPU  # before a fixture lowers it
-learn = program(lambda learner, experience: learner.learn(experience))
+learn = jit(lambda learner, experience: learner.learn(experience))
 
 
 def placed(algorithm, env="CartPole-v1", total_steps=10**7, **settings):
-    return place(Job(env, total_steps, **settings), algorithm, find_task(env), ALONE)
+    return place(TrainConfig(env, total_steps, **settings), algorithm, find_task(env), ALONE)
 
 
 def assert_close(ours, theirs, tolerance=2e-5):
@@ -45,7 +45,7 @@ def assert_close(ours, theirs, tolerance=2e-5):
     ids=["ppo", "trpo", "episodes"],
 )
 def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
-    monkeypatch.setattr(spread, "_WORTH_A_MESSAGE", 0)
+    monkeypatch.setattr(collectives, "_WORTH_A_MESSAGE", 0)
     collector, learner = set_up("CartPole-v1", algorithm)
     experience = jax.device_get(collector.collect(learner.policy))
     expected = learn(learner, experience)
@@ -59,7 +59,7 @@ def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("env", ["Pendulum-v1", "Taxi-v4"])
 def test_a_pair_that_shares_out_rollouts_and_values_trains_as_one_device(env, monkeypatch):
-    monkeypatch.setattr(spread, "_WORTH_A_MESSAGE", 0)
+    monkeypatch.setattr(collectives, "_WORTH_A_MESSAGE", 0)
     monkeypatch.setattr(placement, "_WORTH_A_PAIR", 0)
     monkeypatch.setattr(placement, "cores", lambda: 2)
     algorithm = pg.ppo(n_envs=6, n_steps=100, net_arch=(8,), batch_size=200, n_epochs=2)
@@ -76,7 +76,7 @@ def test_a_pair_that_shares_out_rollouts_and_values_trains_as_one_device(env, mo
 @pytest.mark.parametrize("devices", [2, 4])
 def test_cartpole_is_solved(devices, monkeypatch):
     if devices == 2:  # otherwise the policy and the critic take a device each
-        monkeypatch.setattr(spread, "_WORTH_A_MESSAGE", 0)
+        monkeypatch.setattr(collectives, "_WORTH_A_MESSAGE", 0)
     run = pg.train("CartPole-v1", total_steps=100_000, device="cpu", devices=devices, out="r")
     assert run.return_mean >= 475
     assert run.device == f"{devices} × CPU"

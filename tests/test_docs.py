@@ -12,10 +12,10 @@ from toys import ROOT
 
 import policygrad as pg
 from policygrad import cli
+from policygrad.config.finetune import plan_finetuning
+from policygrad.config.train import plan
+from policygrad.config.tune import plan_search
 from policygrad.envs.task import find_task
-from policygrad.finetunings import plan_finetuning
-from policygrad.jobs import plan
-from policygrad.searches import plan_search
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_MORE_HARDWARE = re.compile(r"^accelerate|--n-envs|--device gpu|--coordinator|://")

@@ -21,9 +21,9 @@ from toys import ROOT, free_port
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import policygrad as pg
+from policygrad.lm.loading import encode
+from policygrad.lm.prompts import read_prompts
 from policygrad.runs.logs import read_log
-from policygrad.text.loading import encode
-from policygrad.text.prompts import read_prompts
 
 PROMPTS = ["a", "b", "a b", "b b a", "a a"]
 REWARD = "def score(completions, **_):\n    return [text.count('b') for text in completions]\n"

@@ -20,8 +20,8 @@ from tensorboardX.proto.event_pb2 import Event
 from toys import MDPS, ROOT, Mixed, Scripted
 
 import policygrad as pg
-from policygrad.reporting.groups import grouped, read_runs
-from policygrad.training import state
+from policygrad.runs.report.groups import grouped, read_runs
+from policygrad.training import checkpoint
 
 SMALL = {"algorithm": "a2c", "n_envs": 4, "n_steps": 16, "eval_episodes": 2, "workers": 0}
 FORMAT_1 = ROOT / "tests" / "data" / "format-1"
@@ -133,11 +133,11 @@ def test_a_run_that_fails_at_once_gives_its_folder_back():
 
 
 def test_a_signal_waits_for_the_save_and_its_handler_is_put_back(monkeypatch):
-    def interrupted(run, arrays, write=state.write_checkpoint):
+    def interrupted(run, arrays, write=checkpoint.write_checkpoint):
         signal.raise_signal(signal.SIGTERM)
         write(run, arrays)
 
-    monkeypatch.setattr(state, "write_checkpoint", interrupted)
+    monkeypatch.setattr(checkpoint, "write_checkpoint", interrupted)
     with pytest.raises(SystemExit, match="143"):
         train(checkpoint_seconds=0)
     assert pg.load("r").observation_moments.count == 64
@@ -270,7 +270,7 @@ def test_format_1_keeps_its_scaling_of_images_and_wide_numbers():
 
 
 def test_an_edited_mdp_is_refused_by_resume_and_by_tune():
-    fields = json.loads((MDPS / "three-state.json").read_text())
+    fields = json.loads((MDPS / "three-checkpoint.json").read_text())
     search = {"trials": 1, "seeds": 1, "fresh_seeds": 2, "total_steps": 1, "storage": "s.log"}
     Path("m.json").write_text(json.dumps(fields))
     train("m.json")

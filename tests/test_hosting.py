@@ -22,14 +22,14 @@ from numpy.testing import assert_array_equal
 from toys import set_up
 
 import policygrad as pg
-from policygrad.collect.host import HostCollector
 from policygrad.envs.copies import with_copies
+from policygrad.envs.host.local import LocalPool
+from policygrad.envs.host.sources import WorkerConfig
+from policygrad.envs.host.workers import WorkerPool
 from policygrad.envs.task import find_task
-from policygrad.hosting.checked import LocalPool
-from policygrad.hosting.sources import Staffing
-from policygrad.hosting.workers import WorkerPool
 from policygrad.measuring.episodes import Sampler
 from policygrad.policies.policy import make_policy
+from policygrad.training.collect.host import HostCollector
 
 SMALL = pg.a2c(n_envs=4, net_arch=[4])
 
@@ -181,11 +181,11 @@ def test_results_do_not_depend_on_the_workers(algorithm):
 
 
 def test_copies_and_runs_get_their_own_random_streams():
-    task = find_task(lambda: gym.make("CartPole-v1")).staffed(2, 60, 0)
+    task = find_task(lambda: gym.make("CartPole-v1")).with_workers(2, 60, 0)
     starts = []
     for seed in (0, 1):
         with closing(HostCollector(task, SMALL, np.random.SeedSequence(seed))) as collector:
-            starts += collector.pool.board.current[0][:, 0].tolist()
+            starts += collector.pool.buffers.current[0][:, 0].tolist()
     assert len(set(starts)) == 8
 
 
@@ -209,7 +209,7 @@ def test_workers_are_used_only_where_they_pay():
 
 
 def unasked(env, steps=10**6):
-    return with_copies(find_task(env).staffed(None, 60, steps), 4)
+    return with_copies(find_task(env).with_workers(None, 60, steps), 4)
 
 
 LEVELS = """
@@ -230,23 +230,23 @@ class Levels(gym.Env):
 
 
 def test_workers_that_were_not_asked_for_get_the_users_module_as_it_is_now(monkeypatch):
-    monkeypatch.setattr(Staffing, "fastest", lambda *_: 2)
+    monkeypatch.setattr(WorkerConfig, "fastest", lambda *_: 2)
     monkeypatch.syspath_prepend(".")
     Path("levels.py").write_text(LEVELS)
     importlib.import_module("levels").LEVEL = 5
     monkeypatch.setitem(gym.registry, "Levels-v0", EnvSpec("Levels-v0", "levels:Levels"))
     with closing(unasked("Levels-v0").open(4)) as pool:
         pool.reset(dict.fromkeys(range(4), 0))
-        assert (type(pool), pool.board.current[0].tolist()) == (WorkerPool, [5] * 4)
+        assert (type(pool), pool.buffers.current[0].tolist()) == (WorkerPool, [5] * 4)
 
 
 def test_a_share_stepped_in_this_process_changes_nothing(monkeypatch):
-    monkeypatch.setattr(Staffing, "fastest", lambda *_: 2)
+    monkeypatch.setattr(WorkerConfig, "fastest", lambda *_: 2)
     task, records = find_task(lambda: gym.make("CartPole-v1")), []
     policy = make_policy(task.spaces, SMALL, np.random.default_rng(0))
     for workers in (0, None):
-        staffed = task.staffed(workers, 60, 1)
-        with closing(HostCollector(staffed, SMALL, np.random.SeedSequence(0))) as collector:
+        with_workers = task.with_workers(workers, 60, 1)
+        with closing(HostCollector(with_workers, SMALL, np.random.SeedSequence(0))) as collector:
             records.append([collector.collect(policy) for _ in range(4)])
             assert workers == 0 or len(collector.pool._workers) == 1
     np.testing.assert_equal(*records)
@@ -338,7 +338,7 @@ def test_what_cannot_travel_is_refused_or_stays_here():
 
 
 def test_endless_episodes_of_large_observations_cannot_fill_the_memory(monkeypatch):
-    monkeypatch.setattr("policygrad.algorithms._MAX_BATCH_BYTES", 4000)
+    monkeypatch.setattr("policygrad.config.algorithm._MAX_BATCH_BYTES", 4000)
     env = counter(lambda env: setattr(env, "count", 0))
     with pytest.raises(pg.UsageError, match="has not ended after 31 steps"):
         pg.train(env, pg.reinforce(net_arch=[]), max_episode_steps=10**9)
@@ -353,11 +353,11 @@ def test_workers_serve_a_process_with_many_open_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
         for _ in range(1100):
             stack.enter_context(Path(os.devnull).open())
-        task = find_task(lambda: gym.make("CartPole-v1")).staffed(2, 60, 0)
+        task = find_task(lambda: gym.make("CartPole-v1")).with_workers(2, 60, 0)
         pool = stack.enter_context(closing(task.open(2)))
         pool.reset({0: 0, 1: 1})
         assert (
-            pool.board.current[0][1].tolist() == gym.make("CartPole-v1").reset(seed=1)[0].tolist()
+            pool.buffers.current[0][1].tolist() == gym.make("CartPole-v1").reset(seed=1)[0].tolist()
         )
 
 

@@ -15,13 +15,13 @@ from toys import MDPS, Scripted, Walk
 
 import policygrad as pg
 from policygrad.cli import main
+from policygrad.config.measure import MeasureConfig, find_estimators
 from policygrad.estimators import LADDER, reward_to_go, total_return
 from policygrad.measuring import gradients
 from policygrad.measuring.episodes import Sampler
 from policygrad.measuring.exact import solve_subject
 from policygrad.measuring.measure import measure_subject
 from policygrad.measuring.subject import find_subject
-from policygrad.surveys import Survey, find_estimators
 
 FIGURES = ("bias_sq", "variance", "mse", "cosine")
 NO_CRITIC = "total-return,reward-to-go,mean-baseline,mean-baseline-naive,immediate-reward"
@@ -118,7 +118,11 @@ def test_sampling_agrees_with_enumeration(reference, settings):
     exact, wanted = solve_subject(subject), find_estimators((*NO_CRITIC.split(","), "td", "gae"))
     truth, sampled = (
         measure_subject(
-            subject, known, Survey(episodes=4, batches=batches), wanted, np.random.SeedSequence(0)
+            subject,
+            known,
+            MeasureConfig(episodes=4, batches=batches),
+            wanted,
+            np.random.SeedSequence(0),
         )
         for known, batches in [(exact, None), (exact if reference == "exact" else None, 3001)]
     )

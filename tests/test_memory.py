@@ -13,14 +13,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import COLLECTORS, Counter, Walk, set_up
 
 import policygrad as pg
+from policygrad.algorithms.estimate import make_batch
+from policygrad.algorithms.samples import Samples, for_policy
 from policygrad.cli import main
 from policygrad.measuring.episodes import Sampler
 from policygrad.measuring.gradients import Gradients
 from policygrad.policies.critics import ScaledCritic, StateCritic
 from policygrad.policies.encoders import Numbers
 from policygrad.policies.networks import MLP
-from policygrad.training.estimate import make_batch
-from policygrad.training.samples import Samples, for_policy
 
 
 class Tally(eqx.Module):

@@ -13,13 +13,13 @@ from numpy.testing import assert_allclose
 from toys import RichWalk, policy_for
 
 import policygrad as pg
+from policygrad.algorithms.descent import Descent
+from policygrad.algorithms.losses import actor_loss
+from policygrad.algorithms.natural import natural_step
+from policygrad.algorithms.rows import Rows
+from policygrad.algorithms.samples import Samples
 from policygrad.policies.distributions import Categorical, Gaussian, Mixed
 from policygrad.policies.encoders import Inputs
-from policygrad.training.descent import Descent
-from policygrad.training.losses import actor_loss
-from policygrad.training.natural import natural_step
-from policygrad.training.rows import Rows
-from policygrad.training.samples import Samples
 
 
 def test_divergences():

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from jax.tree_util import Partial
 
-from policygrad import program_cache
+from policygrad.backend import program_cache
+from policygrad.backend.jit import jit
 from policygrad.envs.tables import Outcomes, TableEnv
 from policygrad.estimators import LADDER, Batch
-from policygrad.programs import program
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +27,7 @@ def traces(monkeypatch):
 
 def call(function, *inputs):
     """As a new process would, with no program in memory."""
-    return program(Partial.__call__)(Partial(function), *inputs)
+    return jit(Partial.__call__)(Partial(function), *inputs)
 
 
 def reward_in(reward):

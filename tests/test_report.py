@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import policygrad as pg
-from policygrad.pages import html
-from policygrad.reporting import curves
-from policygrad.reporting.groups import grouped, read_runs
 from policygrad.runs.logs import binned
+from policygrad.runs.pages import html
+from policygrad.runs.report import curves
+from policygrad.runs.report.groups import grouped, read_runs
 
 
 def folder(name, returns=(1, 2, 3), **settings):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import Counter, Scripted
 
 import policygrad as pg
-from policygrad.collect import trail
+from policygrad.training.collect import replay
 
 SMALL = {"algorithm": "a2c", "n_envs": 4, "n_steps": 16, "eval_episodes": 2, "workers": 0}
 EPISODES = {"algorithm": "reinforce", "episodes": 4, "n_envs": 3, "eval_episodes": 2, "workers": 0}
@@ -114,7 +114,7 @@ def test_an_endless_episode_is_not_kept_for_ever(monkeypatch):
     def endless():
         return Scripted(lambda *_: ([0], 1, False, False, {}))
 
-    monkeypatch.setattr(trail, "_MOST_ROWS", 100)
+    monkeypatch.setattr(replay, "_MOST_ROWS", 100)
     settings = SMALL | {"max_episode_steps": 300, "out": "r", "resume": True}
     pg.train(endless, **settings, total_steps=800)
     assert len(safetensors.numpy.load(stored("r")[0])["collector.action"]) == 0

@@ -16,12 +16,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import Counter, RichWalk, policy_for, set_up
 
 import policygrad as pg
+from policygrad.envs.spaces import Spaces, describe_spaces
+from policygrad.envs.spaces.actions import Actions
 from policygrad.envs.task import find_task
 from policygrad.policies.distributions import distribution_of
 from policygrad.policies.encoders import CNN, encode
 from policygrad.policies.networks import MLP
-from policygrad.spaces import Spaces, describe_spaces
-from policygrad.spaces.actions import Actions
 
 LINE = Box(-np.inf, np.inf, (1,))
 

@@ -14,14 +14,14 @@ from numpy.testing import assert_allclose
 from tiny import every_completion, plain_log_prob, plain_log_probs, tiny_model, tiny_tokenizer
 
 import policygrad as pg
+from policygrad.config.finetune import ESTIMATORS, plan_finetuning
 from policygrad.estimators import Credit, Estimator
-from policygrad.finetunings import ESTIMATORS, plan_finetuning
+from policygrad.lm import policy as policies
+from policygrad.lm.contexts import Cached, Recurrent, Whole
+from policygrad.lm.learner import Learner
+from policygrad.lm.prompts import read_prompts
+from policygrad.lm.rollouts import RolloutGenerator
 from policygrad.measuring import language
-from policygrad.text import policy as policies
-from policygrad.text.contexts import Cached, Recurrent, Whole
-from policygrad.text.learner import Learner
-from policygrad.text.prompts import read_prompts
-from policygrad.text.rollouts import Playground
 
 PROMPT = [1, 2]
 
@@ -33,10 +33,10 @@ def per_token(completion_ids, **_):
     ]
 
 
-def playground_for(model=None, prompts=("a b",), words=3, **settings):
+def generator_for(model=None, prompts=("a b",), words=3, **settings):
     model = tiny_model(words).double() if model is None else model
     settings = {"prompts": prompts, "reward": per_token, "max_new_tokens": 3} | settings
-    return Playground(
+    return RolloutGenerator(
         plan_finetuning(model, settings), read_prompts(prompts), tiny_tokenizer(words)
     )
 
@@ -71,14 +71,14 @@ def test_the_training_steps_mean_is_the_exact_gradient(name):
         """Makes the mean over all groups an expectation."""
         return ESTIMATORS[name](batch) * next(chances) * len(groups)
 
-    playground = playground_for(
+    generator = generator_for(
         estimator=Estimator(Credit(weighted)),
         group_size=3,
         kl_coef=kl_coef,
         temperature=temperature,
     )
-    playground.keep_reference()
-    model = playground.policy.model
+    generator.keep_reference()
+    model = generator.policy.model
     start, weights = copy.deepcopy(model), list(model.parameters())
     for weight in weights:
         weight.data += 0.2 * torch.randn_like(weight)
@@ -94,9 +94,9 @@ def test_the_training_steps_mean_is_the_exact_gradient(name):
 
     chances = iter(logs.exp().detach().numpy()[groups].prod(axis=1))
     draws = draws_for(model, every, temperature)[:, groups.ravel()]
-    rollout = playground.play([0] * groups.size, draws)
+    rollout = generator.play([0] * groups.size, draws)
     assert rollout.completions.tokens == [every[number] for number in groups.ravel()]
-    Learner(playground, 1).differentiate(rollout)
+    Learner(generator, 1).differentiate(rollout)
     mean = -flat(weight.grad for weight in weights)
     if name == "grpo":  # and not just by a factor
         assert mean @ exact / np.linalg.norm(mean) / np.linalg.norm(exact) < 0.999
@@ -106,13 +106,13 @@ def test_the_training_steps_mean_is_the_exact_gradient(name):
 
 
 def test_temperature_reaches_sampler_policy_and_reference_alike():
-    playground = playground_for(fixed([0, math.log(3)]), ["a"], 2, temperature=0.5)
-    playground.keep_reference()
-    rollout = playground.play([0, 0], np.array([[0.099, 0.101]]))
+    generator = generator_for(fixed([0, math.log(3)]), ["a"], 2, temperature=0.5)
+    generator.keep_reference()
+    rollout = generator.play([0, 0], np.array([[0.099, 0.101]]))
     assert rollout.completions.tokens == [[0], [1]]
     for log_probs in (
         rollout.completions.log_probs,
-        playground.policy.log_probs(rollout.completions),
+        generator.policy.log_probs(rollout.completions),
     ):
         assert log_probs[0, 1] == pytest.approx(-0.10536, abs=1e-5)
     assert_allclose(rollout.log_ratios, 0, atol=1e-6)
@@ -123,7 +123,7 @@ def test_temperature_reaches_sampler_policy_and_reference_alike():
 def test_sampling_ignores_a_saved_top_k_and_stops_at_every_end_token():
     model = fixed([0.0] * 10)
     model.generation_config.update(do_sample=True, top_k=2, eos_token_id=[2, 9])
-    policy = playground_for(model, words=10).policy
+    policy = generator_for(model, words=10).policy
     first = policy.sample([PROMPT] * 10, (np.arange(10)[None] + 0.5) / 10)
     assert first.tokens == [[token] for token in range(10)]
 
@@ -165,8 +165,8 @@ def test_a_prompts_neighbours_do_not_matter_and_dropout_is_off(family, monkeypat
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **shape, initializer_range=0.3)
     model = transformers.AutoModelForCausalLM.from_config(config).train()
-    playground = playground_for(model)
-    policy, rng = playground.policy, np.random.default_rng(0)
+    generator = generator_for(model)
+    policy, rng = generator.policy, np.random.default_rng(0)
     assert policy.sampling_context is context
     assert policy.scoring_context is (Whole if "mba" in family or "qwen" in family else Cached)
     prompts = [[1, 2]] * 3 + [[2, 1, 1, 2, 2, 1]] * 3 + [[2]] * 2
@@ -182,8 +182,8 @@ def test_a_prompts_neighbours_do_not_matter_and_dropout_is_off(family, monkeypat
     exact = flat(torch.autograd.grad(total, list(model.parameters())))
     for tokens in (1, 9, 512):
         model.zero_grad()
-        playground.policy = dataclasses.replace(policy, micro_batch_tokens=tokens)
-        playground.differentiate(found, weights)
+        generator.policy = dataclasses.replace(policy, micro_batch_tokens=tokens)
+        generator.differentiate(found, weights)
         assert_allclose(
             flat(each.grad for each in model.parameters()), exact, atol=1e-4 * abs(exact).max()
         )
@@ -191,10 +191,10 @@ def test_a_prompts_neighbours_do_not_matter_and_dropout_is_off(family, monkeypat
 
 def test_every_token_is_divided_by_the_number_of_completions():
     model, said = fixed([0.0, 0.0, 0.0]), [[0], [1, 2, 1]]
-    playground = playground_for(
+    generator = generator_for(
         model, reward=lambda completions: [1, 1], estimator="total-return", group_size=2
     )
-    Learner(playground, 1).differentiate(playground.play([0, 0], draws_for(model, said)))
+    Learner(generator, 1).differentiate(generator.play([0, 0], draws_for(model, said)))
     assert_allclose(-model.lm_head.bias.grad, (np.array([1, 2, 1]) - 4 / 3) / 2, atol=1e-6)
 
 
@@ -208,16 +208,16 @@ def test_every_token_is_divided_by_the_number_of_completions():
     ],
 )
 def test_leave_one_out_advantages_reach_every_token_whatever_the_lengths(rewards, advantages):
-    playground = playground_for(reward=lambda **_: rewards)
+    generator = generator_for(reward=lambda **_: rewards)
     said = [[0], [1, 0], [1, 2, 1], [2, 2, 0]]
-    rollout = playground.play([0] * 4, draws_for(playground.policy.model, said))
+    rollout = generator.play([0] * 4, draws_for(generator.policy.model, said))
     weights = rollout.weights(ESTIMATORS["rloo"], [np.arange(4)], 0.0)
     assert_allclose(weights, rollout.completions.valid * np.array(advantages)[None])
 
 
 def test_a_group_of_one_is_refused():
     with pytest.raises(pg.UsageError, match="Set group_size to 2 or more"):
-        playground_for(group_size=1)
+        generator_for(group_size=1)
 
 
 @pytest.mark.parametrize("coordinates", [10**6, 499], ids=["whole", "folded"])
@@ -283,20 +283,20 @@ def test_a_model_with_a_vision_tower_or_added_adapters_keeps_its_cache():
     adapted = tiny_model()
     adapted.add_adapter(peft.LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True))
     for model in (transformers.Gemma3ForConditionalGeneration(config), adapted):
-        policy = playground_for(model).policy
+        policy = generator_for(model).policy
         assert policy.sampling_context is policy.scoring_context is Cached
 
 
 def test_a_cache_that_fails_is_announced(monkeypatch, caplog):
     monkeypatch.delattr(Cached, "select")
-    assert playground_for().policy.sampling_context is Whole
+    assert generator_for().policy.sampling_context is Whole
     assert "square of max_new_tokens" in caplog.text
 
 
 def test_models_whose_probabilities_would_be_wrong_are_refused():
     prompted = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
     with pytest.raises(pg.UsageError, match="learned prompt"):
-        playground_for(peft.get_peft_model(tiny_model(), prompted))
+        generator_for(peft.get_peft_model(tiny_model(), prompted))
 
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
     config = transformers.Phi3Config(
@@ -310,10 +310,10 @@ def test_models_whose_probabilities_would_be_wrong_are_refused():
     )
     model = transformers.Phi3ForCausalLM(config)
     with pytest.raises(pg.UsageError, match="past 8 tokens"):
-        playground_for(model, ["a", "a b " * 4])
+        generator_for(model, ["a", "a b " * 4])
     for prompts in ([[1], [1, 2] * 3], [[1, 2] * 5, [2, 1] * 6]):  # wholly on one side of it
         texts = tiny_tokenizer().batch_decode(prompts)
-        found = playground_for(model, texts).policy.sample(prompts, np.full((3, 2), 0.99))
+        found = generator_for(model, texts).policy.sample(prompts, np.full((3, 2), 0.99))
         for column, (prompt, ids) in enumerate(zip(prompts, found.tokens, strict=True)):
             alone = [plain_log_prob(model, prompt + ids[:t], ids[t : t + 1]).item() for t in (0, 1)]
             assert_allclose(found.log_probs[:2, column], alone, atol=1e-4)
@@ -321,7 +321,7 @@ def test_models_whose_probabilities_would_be_wrong_are_refused():
 
 def test_bfloat16_does_not_round_the_logits():
     logits = [100.0, 100.2, 99.9]
-    policy = playground_for(fixed(logits), precision="bfloat16").policy
+    policy = generator_for(fixed(logits), precision="bfloat16").policy
     found = policy.sample([PROMPT], np.array([[0.5]]))
     for log_probs in (found.log_probs, policy.log_probs(found)):
         assert_allclose(log_probs, torch.tensor(logits).log_softmax(0)[1], atol=1e-4)

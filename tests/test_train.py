@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import MDPS, ROOT, Counter, Scripted
 
 import policygrad as pg
+from policygrad.backend.jit import jit
 from policygrad.estimators import LADDER, Credit, Estimator
-from policygrad.programs import program
 from policygrad.training import loop
 
 
@@ -135,7 +135,7 @@ def test_an_estimator_changed_between_runs_is_compiled_again():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts memory maps in /proc")
 def test_old_programs_are_freed():
-    run, maps = program(lambda function, x: function(x)), []
+    run, maps = jit(lambda function, x: function(x)), []
     for number in range(60):
         assert run(jax.tree_util.Partial(lambda x, number=number: x + number), 1) == number + 1
         maps.append(len(Path("/proc/self/maps").read_text().splitlines()))

@@ -11,8 +11,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import policygrad as pg
-from policygrad.searches import plan_search
-from policygrad.searching.loop import Searcher
+from policygrad.config.tune import plan_search
+from policygrad.training.tuning.loop import Searcher
 
 FIXED = {"n_envs": 4, "n_steps": 8, "net_arch": (), "total_steps": 3000, "eval_episodes": 1}
 

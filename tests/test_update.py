@@ -14,14 +14,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import COLLECTORS, MDPS, Counter, Walk, set_up
 
 import policygrad as pg
+from policygrad.algorithms.descent import Descent, descend, start_optimizer
+from policygrad.algorithms.estimate import make_batch, value_targets
+from policygrad.algorithms.rows import Rows, shuffle_draws
 from policygrad.estimators import LADDER
 from policygrad.policies.critics import ScaledCritic, StateCritic
 from policygrad.policies.distributions import draw_noise
 from policygrad.policies.encoders import Inputs, Numbers
 from policygrad.policies.networks import MLP
-from policygrad.training.descent import Descent, descend, start_optimizer
-from policygrad.training.estimate import make_batch, value_targets
-from policygrad.training.rows import Rows, shuffle_draws
 
 learn = jax.jit(lambda learner, experience: learner.learn(experience)[0])
 

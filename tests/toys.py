@@ -9,12 +9,12 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 import policygrad as pg
-from policygrad.collect.compiled import CompiledCollector
-from policygrad.collect.host import HostCollector
+from policygrad.algorithms.update import make_learner
+from policygrad.envs.spaces import describe_spaces
 from policygrad.envs.task import find_task
 from policygrad.policies.policy import make_policy
-from policygrad.spaces import describe_spaces
-from policygrad.training.learner import make_learner
+from policygrad.training.collect.compiled import CompiledCollector
+from policygrad.training.collect.host import HostCollector
 
 ROOT = Path(__file__).parent.parent
 MDPS = ROOT / "tests" / "data" / "mdps"
@@ -102,7 +102,7 @@ class Mixed(gym.Env):
     """Two images, a float64 number and a constant. A stored run was trained on exactly this."""
 
     observation_space = Dict(
-        board=Box(0, 1, (20, 20, 1), np.uint8),
+        buffers=Box(0, 1, (20, 20, 1), np.uint8),
         depth=Box(0, 3, (20, 20, 1)),
         price=Box(0, 200, (1,), np.float64),
         still=Box(0, 1, (1,)),
@@ -117,9 +117,9 @@ class Mixed(gym.Env):
         return self.show(), float(action[0]), self.np_random.random() < 0.2, False, {}
 
     def show(self):
-        board = (self.np_random.random((20, 20, 1)) < 0.02).astype(np.uint8)
+        buffers = (self.np_random.random((20, 20, 1)) < 0.02).astype(np.uint8)
         price, still = self.np_random.uniform(99, 101, 1), np.zeros(1, np.float32)
-        return {"board": board, "depth": board * np.float32(3), "price": price, "still": still}
+        return {"board": buffers, "depth": buffers * np.float32(3), "price": price, "still": still}
 
 
 def policy_for(observations, actions, masks=None, **settings):

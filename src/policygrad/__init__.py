@@ -4,24 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from policygrad.algorithms import Algorithm, a2c, ppo, reinforce, trpo
+    from policygrad.cli.display import ProgressDisplay
+    from policygrad.config.algorithm import Algorithm, a2c, ppo, reinforce, trpo
     from policygrad.deploy.export import export
     from policygrad.deploy.scoring import evaluate
-    from policygrad.display import ProgressDisplay
     from policygrad.envs import CompiledEnv, FiniteMDP
     from policygrad.errors import UsageError, WorkerError
-    from policygrad.evaluation import Evaluation
+    from policygrad.lm.loop import Finetuned, finetune
     from policygrad.measuring.measure import measure
     from policygrad.measuring.measurement import Measurement
+    from policygrad.policies.evaluation import Evaluation
     from policygrad.policies.policy import Policy
     from policygrad.progress import Progress
-    from policygrad.reporting.page import report
+    from policygrad.runs.report.page import report
     from policygrad.runs.saved import load
-    from policygrad.searching.loop import Tuned, tune
-    from policygrad.text.loop import Finetuned, finetune
     from policygrad.training.entry import train
     from policygrad.training.run import Run
     from policygrad.training.seeds import Runs
+    from policygrad.training.tuning.loop import Tuned, tune
 
 __all__ = [
     "Algorithm",
@@ -54,21 +54,21 @@ __all__ = [
 
 # Imported on first use, so that `--help` and the estimators do not wait for JAX.
 _HOMES = {
-    "algorithms": ("Algorithm", "a2c", "ppo", "reinforce", "trpo"),
+    "config.algorithm": ("Algorithm", "a2c", "ppo", "reinforce", "trpo"),
     "deploy.export": ("export",),
     "deploy.scoring": ("evaluate",),
-    "display": ("ProgressDisplay",),
+    "cli.display": ("ProgressDisplay",),
     "envs": ("CompiledEnv", "FiniteMDP"),
     "errors": ("UsageError", "WorkerError"),
-    "evaluation": ("Evaluation",),
+    "policies.evaluation": ("Evaluation",),
     "measuring.measure": ("measure",),
     "measuring.measurement": ("Measurement",),
     "policies.policy": ("Policy",),
     "progress": ("Progress",),
-    "reporting.page": ("report",),
+    "runs.report.page": ("report",),
     "runs.saved": ("load",),
-    "searching.loop": ("Tuned", "tune"),
-    "text.loop": ("Finetuned", "finetune"),
+    "training.tuning.loop": ("Tuned", "tune"),
+    "lm.loop": ("Finetuned", "finetune"),
     "training.entry": ("train",),
     "training.run": ("Run",),
     "training.seeds": ("Runs",),

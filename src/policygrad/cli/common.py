@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from policygrad.config.finetune import FinetuneConfig
+from policygrad.config.train import TrainConfig
 from policygrad.errors import WorkerError
-from policygrad.finetunings import Finetuning
-from policygrad.jobs import Job
-from policygrad.pages.numbers import score
+from policygrad.runs.pages.numbers import score
 
 if TYPE_CHECKING:
-    from policygrad.display import ProgressDisplay
-    from policygrad.evaluation import Evaluation
+    from policygrad.cli.display import ProgressDisplay
+    from policygrad.policies.evaluation import Evaluation
 
-Plan = TypeVar("Plan", Job, Finetuning)
+Plan = TypeVar("Plan", TrainConfig, FinetuneConfig)
 
 _CACHE_BYTES = 3 * 2**27  # with `program_cache`'s, 512 MB
 
@@ -34,7 +34,7 @@ def running() -> Iterator[None]:
     import jax
     import platformdirs
 
-    from policygrad import program_cache
+    from policygrad.backend import program_cache
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("policygrad"))
@@ -70,23 +70,23 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def attended(
-    job: Plan, stem: str, *, leads: bool
+    job: Plan, stem: str, *, is_main: bool
 ) -> Iterator[tuple[Plan, "ProgressDisplay | None"]]:
     """The job with a folder, by default under runs/, and a display. Only process 0 gets those.
 
     An interrupted run is told how to go on.
     """
-    if not leads:
+    if not is_main:
         yield job, None
         return
-    from policygrad.display import ProgressDisplay
+    from policygrad.cli.display import ProgressDisplay
     from policygrad.runs.folder import CHECKPOINT, numbered_folder
 
     out = job.out
     chosen = nullcontext(out) if out else numbered_folder(Path("runs"), stem, latest=job.resume)
     with chosen as folder:
         try:
-            with ProgressDisplay(updates=isinstance(job, Finetuning)) as display:
+            with ProgressDisplay(updates=isinstance(job, FinetuneConfig)) as display:
                 yield dataclasses.replace(job, out=folder), display
         except (KeyboardInterrupt, SystemExit, WorkerError):
             if any(folder.rglob(CHECKPOINT)):

@@ -6,8 +6,8 @@ import click
 
 from policygrad.cli.common import running, score_line, show
 from policygrad.cli.options import BEST, JSON, OWN_NETWORK, flags
-from policygrad.jobs import PLAY_SETTINGS, Job
-from policygrad.pages.numbers import score
+from policygrad.config.train import PLAY_SETTINGS, TrainConfig
+from policygrad.runs.pages.numbers import score
 
 
 @click.command(
@@ -20,12 +20,12 @@ from policygrad.pages.numbers import score
         click.Option(
             ["--episodes"],
             metavar="N",
-            default=str(Job.eval_episodes),
-            help=f"Episodes to play. [{Job.eval_episodes}]",
+            default=str(TrainConfig.eval_episodes),
+            help=f"Episodes to play. [{TrainConfig.eval_episodes}]",
         ),
         click.Option(["--sample"], is_flag=True, help="Sample actions; do not take the likeliest."),
         click.Option(["--video"], metavar="FILE", help="Film an episode, as .gif or .mp4."),
-        *flags(Job, {}, PLAY_SETTINGS),
+        *flags(TrainConfig, {}, PLAY_SETTINGS),
         JSON,
     ],
 )

@@ -8,16 +8,20 @@ import click
 
 from policygrad.cli.common import attended, show, speaking, stem_for
 from policygrad.cli.options import JSON, flags
-from policygrad.finetunings import ESTIMATORS, Finetuning, plan_finetuning
-from policygrad.meeting import launched_as
-from policygrad.pages.numbers import score
+from policygrad.config.finetune import ESTIMATORS, FinetuneConfig, plan_finetuning
+from policygrad.config.rendezvous import launched_as
+from policygrad.runs.pages.numbers import score
 
 if TYPE_CHECKING:
-    from policygrad.text.loop import Finetuned
+    from policygrad.lm.loop import Finetuned
 
 
 @click.command(
-    params=[click.Argument(["model"], required=False), *flags(Finetuning, {"finetune": {}}), JSON],
+    params=[
+        click.Argument(["model"], required=False),
+        *flags(FinetuneConfig, {"finetune": {}}),
+        JSON,
+    ],
     epilog="\b\nEstimators:\n"
     + "\n".join(
         f"  {name:23}{'unbiased' if estimator.unbiased == 'always' else 'biased'}"
@@ -32,19 +36,19 @@ def finetune(model: str | None, as_json: bool, **settings: Any) -> None:
     tuning = plan_finetuning(model, settings)
     method = tuning.estimator.name
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for PyTorch, so fewer faults
-    stem, leads = stem_for(tuning.model, method), not launched_as()
-    with speaking(), attended(tuning, stem, leads=leads) as (tuning, display):
-        from policygrad.text.loop import Finetuner
+    stem, is_main = stem_for(tuning.model, method), not launched_as()
+    with speaking(), attended(tuning, stem, is_main=is_main) as (tuning, display):
+        from policygrad.lm.loop import Finetuner
 
         run = Finetuner(tuning, progress=display).run()
-    if not leads:
+    if not is_main:
         return
     names = ("steps", "resumed_from", "train_seconds", "reward_start", "reward_end", "kl")
     result = {"run": str(run.path), "estimator": method}
     show(as_json, result | {name: getattr(run, name) for name in names}, _summary(run, tuning))
 
 
-def _summary(run: "Finetuned", tuning: Finetuning) -> str:
+def _summary(run: "Finetuned", tuning: FinetuneConfig) -> str:
     method = tuning.estimator.name + " (biased)" * (tuning.estimator.unbiased == "never")
     where = "held-out prompts" if tuning.eval_prompts else "first and last tenth of the updates"
     kl = "not measured" if run.kl is None else f"{score(run.kl)} nats from the starting model"

@@ -4,19 +4,19 @@ from typing import Any
 
 import click
 
-from policygrad.algorithms import NETWORK_SETTINGS, Algorithm
 from policygrad.cli.common import running, show
 from policygrad.cli.options import JSON, flags
-from policygrad.estimators import LADDER
-from policygrad.files import output_file
-from policygrad.finetunings import ESTIMATORS, SAMPLING_SETTINGS, Finetuning
-from policygrad.jobs import PLAY_SETTINGS, Job
-from policygrad.surveys import (
+from policygrad.config.algorithm import NETWORK_SETTINGS, Algorithm
+from policygrad.config.finetune import ESTIMATORS, SAMPLING_SETTINGS, FinetuneConfig
+from policygrad.config.measure import (
     ESTIMATOR_SETTINGS,
     EXACT_RUNGS,
-    Survey,
+    MeasureConfig,
     check_settings,
 )
+from policygrad.config.train import PLAY_SETTINGS, TrainConfig
+from policygrad.estimators import LADDER
+from policygrad.files import output_file
 
 _OWN: dict[str, dict[str, Any]] = {"measure": {}}
 
@@ -24,13 +24,13 @@ _OWN: dict[str, dict[str, Any]] = {"measure": {}}
 @click.command(
     params=[
         click.Argument(["target"]),
-        *flags(Survey, _OWN),
+        *flags(MeasureConfig, _OWN),
         *flags(Algorithm, _OWN, ESTIMATOR_SETTINGS),
         click.Option(["--report"], metavar="FILE.html", help="Write a page with plots."),
         JSON,
-        *flags(Job, _OWN, PLAY_SETTINGS),
+        *flags(TrainConfig, _OWN, PLAY_SETTINGS),
         *flags(Algorithm, _OWN, NETWORK_SETTINGS),
-        *flags(Finetuning, _OWN, SAMPLING_SETTINGS),
+        *flags(FinetuneConfig, _OWN, SAMPLING_SETTINGS),
     ],
     epilog=f"Estimators: {', '.join(LADDER)}.\n\n"
     f"With a transition table, also: {', '.join(EXACT_RUNGS)}.\n\n"
@@ -46,7 +46,7 @@ def measure(target: str, report: str | None, as_json: bool, **settings: Any) -> 
     if report is not None:
         output_file(report, ".html", ".htm")
     with running():
-        from policygrad.display import counting
+        from policygrad.cli.display import counting
         from policygrad.measuring import measure as measuring
 
         with counting("episodes") as progress:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from policygrad.settings import SWITCH, declared
+from policygrad.config.settings import SWITCH, declared
 
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object on stdout.")
 BEST = click.Option(["--best"], is_flag=True, help="Take the policy that scored best in training.")

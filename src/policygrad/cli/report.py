@@ -18,7 +18,7 @@ def report(runs: tuple[str, ...], out: str, as_json: bool) -> None:
 
     Runs that differ only in their seed form a band. A folder of runs stands for all of them.
     """
-    from policygrad.reporting import page
+    from policygrad.runs.report import page
 
     file = page.report(runs, out)
     show(as_json, {"report": str(file)}, f"The report is in {file}")

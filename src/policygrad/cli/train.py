@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from policygrad.algorithms import DEFAULT_STEPS, PRESETS, Algorithm, configure, inapplicable
 from policygrad.cli.common import attended, running, score_line, show, stem_for
 from policygrad.cli.options import JSON, flags
+from policygrad.config.algorithm import DEFAULT_STEPS, PRESETS, Algorithm, configure, inapplicable
+from policygrad.config.train import TrainConfig, plan
 from policygrad.estimators import LADDER
-from policygrad.jobs import Job, plan
-from policygrad.pages.numbers import score
+from policygrad.runs.pages.numbers import score
 from policygrad.usercode import runs_code
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _defaults(preset: str) -> dict[str, Any]:
     params=[
         click.Argument(["env"], required=False),
         ALGO,
-        *flags(Job, STEPS),
+        *flags(TrainConfig, STEPS),
         JSON,
         *flags(Algorithm, {name: _defaults(name) for name in PRESETS}),
     ],
@@ -61,13 +61,13 @@ def train(env: str | None, algo: str | None, as_json: bool, **settings: Any) -> 
     Defaults are in brackets.
     """
     job, algorithm = plan(env, algo, settings)
-    stem, leads = stem_for(job.env, algorithm.name), not job.process_id
-    with running(), attended(job, stem, leads=leads) as (job, display):
+    stem, is_main = stem_for(job.env, algorithm.name), not job.process_id
+    with running(), attended(job, stem, is_main=is_main) as (job, display):
         from policygrad.training.entry import carry_out
         from policygrad.training.seeds import Runs
 
         done = carry_out(job, algorithm, progress=display)
-    if not leads:
+    if not is_main:
         return
     if isinstance(done, Runs):
         value, *interval = done.return_iqm

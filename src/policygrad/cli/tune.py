@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from policygrad.algorithms import Algorithm
 from policygrad.cli.common import running, show, stem_for
 from policygrad.cli.options import JSON, flags
 from policygrad.cli.train import ALGO, STEPS
-from policygrad.jobs import Job
-from policygrad.pages.numbers import score
-from policygrad.searches import JOB_SETTINGS, Search, plan_search
+from policygrad.config.algorithm import Algorithm
+from policygrad.config.train import TrainConfig
+from policygrad.config.tune import JOB_SETTINGS, TuneConfig, plan_search
+from policygrad.runs.pages.numbers import score
 
 if TYPE_CHECKING:
-    from policygrad.searching.loop import Tuned
+    from policygrad.training.tuning.loop import Tuned
 
 _RESULTS = ("found", "trials", "search_return", "returns", "default_returns", "gain", "gain_error")
 
@@ -31,8 +31,8 @@ def _hidden(option: click.Option) -> click.Option:
     params=[
         click.Argument(["env"]),
         ALGO,
-        *flags(Search, {"tune": {}}),
-        *flags(Job, STEPS, JOB_SETTINGS),
+        *flags(TuneConfig, {"tune": {}}),
+        *flags(TrainConfig, STEPS, JOB_SETTINGS),
         JSON,
         *map(_hidden, flags(Algorithm, {})),
     ]
@@ -51,14 +51,14 @@ def tune(env: str, algo: str | None, as_json: bool, **settings: Any) -> None:
         out=search.out or Path(f"{stem}.toml"),
     )
     with running():
-        from policygrad.searching.loop import Searcher
+        from policygrad.training.tuning.loop import Searcher
 
         tuned = Searcher(search).run()
     result = {"config": str(tuned.path)} | {name: getattr(tuned, name) for name in _RESULTS}
     show(as_json, result, _summary(tuned, search))
 
 
-def _summary(tuned: "Tuned", search: Search) -> str:
+def _summary(tuned: "Tuned", search: TuneConfig) -> str:
     settings = "\n".join(f"  {name} = {value}" for name, value in tuned.found.items())
     return f"""
 Tuned {search.algo} on {search.env} in {tuned.trials} trials

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from policygrad.envs.spaces import MASK_KEY
+from policygrad.envs.spaces.layout import Layout
 from policygrad.errors import optional
 from policygrad.files import output_file, write_whole
 from policygrad.policies.policy import Policy, choose
 from policygrad.runs.saved import load
-from policygrad.spaces import MASK_KEY
-from policygrad.spaces.layout import Layout
 
 
 class Port(NamedTuple):

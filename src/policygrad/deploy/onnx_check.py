@@ -6,9 +6,9 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from policygrad.envs.spaces import MASK_KEY
 from policygrad.errors import UsageError
 from policygrad.policies.policy import Policy
-from policygrad.spaces import MASK_KEY
 
 _MOST_ROWS, _FEWEST_ROWS, _BYTES = 512, 16, 2**21
 _TOLERANCE = 1e-3  # of the spread of an output

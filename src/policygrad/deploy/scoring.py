@@ -4,22 +4,22 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from policygrad.config.settings import checked, refuse_unknown
+from policygrad.config.train import EPISODE_COUNT, PLAY_SETTINGS, TrainConfig
 from policygrad.deploy.video import film
 from policygrad.envs.task import EnvLike, find_task
 from policygrad.errors import UsageError
-from policygrad.evaluation import Evaluation, play
 from policygrad.files import output_file
-from policygrad.jobs import EPISODE_COUNT, PLAY_SETTINGS, Job
+from policygrad.policies.evaluation import Evaluation, play
 from policygrad.policies.policy import Policy
 from policygrad.runs.saved import SavedRun
-from policygrad.settings import checked, refuse_unknown
 
 
 def evaluate(
     policy: Policy | str | Path,
     env: EnvLike | None = None,
     *,
-    episodes: int = Job.eval_episodes,
+    episodes: int = TrainConfig.eval_episodes,
     sample: bool = False,
     video: str | Path | None = None,
     best: bool = False,
@@ -32,7 +32,7 @@ def evaluate(
     file for one episode. `settings` are `seed`, `env_kwargs`, `max_episode_steps` and `workers`.
     """
     refuse_unknown(settings, PLAY_SETTINGS, "eval")
-    episodes, given = EPISODE_COUNT.check("episodes", episodes), checked(Job, settings)
+    episodes, given = EPISODE_COUNT.check("episodes", episodes), checked(TrainConfig, settings)
     file = None if video is None else output_file(video, ".gif", ".mp4")
     if not isinstance(policy, Policy):
         saved = SavedRun(policy)
@@ -40,10 +40,10 @@ def evaluate(
         given = {"seed": saved.seed} | saved.play_settings(env) | given
     elif env is None or best or network:
         raise UsageError("With a policy, give env. best and network are for a run folder.")
-    job = Job(env, **given)
+    job = TrainConfig(env, **given)
     if file:
         film(policy, job, file, sample=sample)
     task = find_task(env, job.env_kwargs, job.max_episode_steps, twin=False, like=policy.spaces)
     with closing(task):
-        staffed = task.staffed(job.workers or 0, job.worker_timeout, 0)
-        return play(policy, staffed, episodes, job.seed, sample=sample)
+        with_workers = task.with_workers(job.workers or 0, job.worker_timeout, 0)
+        return play(policy, with_workers, episodes, job.seed, sample=sample)

@@ -10,13 +10,13 @@ import gymnasium as gym
 import numpy as np
 
 from policygrad import usercode
+from policygrad.config.train import TrainConfig
+from policygrad.envs.host.sources import Factory, Given
+from policygrad.envs.host.wrappers import Env
 from policygrad.envs.task import Task, find_task
 from policygrad.errors import UsageError, optional
-from policygrad.evaluation import play
 from policygrad.files import replacing
-from policygrad.hosting.sources import Factory, Given
-from policygrad.hosting.wrappers import Env
-from policygrad.jobs import Job
+from policygrad.policies.evaluation import play
 from policygrad.policies.policy import Policy
 
 _MODE = "rgb_array"
@@ -28,7 +28,7 @@ _FILTERS = {
 }
 
 
-def film(policy: Policy, job: Job, file: Path, *, sample: bool) -> None:
+def film(policy: Policy, job: TrainConfig, file: Path, *, sample: bool) -> None:
     ffmpeg = optional("imageio_ffmpeg", "video").get_ffmpeg_exe()
     with replacing(file) as partial, ExitStack() as stack:
         task, env = _drawing(policy, job, stack)
@@ -55,7 +55,7 @@ def film(policy: Policy, job: Job, file: Path, *, sample: bool) -> None:
             raise UsageError(f"Cannot write to {file}: {complaint}")
 
 
-def _drawing(policy: Policy, job: Job, stack: ExitStack) -> tuple[Task, Env]:
+def _drawing(policy: Policy, job: TrainConfig, stack: ExitStack) -> tuple[Task, Env]:
     """A copy of the environment that renders to arrays."""
     make = usercode.load(job.env) if usercode.names_code(str(job.env)) else job.env
     is_id = isinstance(make, str) and not usercode.names_mdp(make)

@@ -5,13 +5,13 @@ from functools import partial
 
 from gymnasium.utils import EzPickle
 
+from policygrad.envs.host.generators import SeedingEveryGenerator
+from policygrad.envs.host.pickling import is_patched, shared_state
+from policygrad.envs.host.sources import Factory, Given
+from policygrad.envs.host.trial import step_seconds, try_copies
+from policygrad.envs.host.wrappers import Env, layers
 from policygrad.envs.task import Task
 from policygrad.errors import UsageError, logger
-from policygrad.hosting.generators import SeedingEveryGenerator
-from policygrad.hosting.pickling import is_patched, shared_state
-from policygrad.hosting.sources import Factory, Given
-from policygrad.hosting.trial import step_seconds, try_copies
-from policygrad.hosting.wrappers import Env, layers
 
 _USE_A_FUNCTION = "Leave n_envs out, or pass a function that makes one copy."
 
@@ -28,9 +28,9 @@ def with_copies(task: Task, wanted: int | None, *, exactly: bool = True) -> Task
         task = replace(task, source=source)
     if task.compiled or not isinstance(source, Factory) or source.copies or wanted == 1:
         return task
-    if task.staffing.workers:  # each of them holds the trial
+    if task.worker_config.workers:  # each of them holds the trial
         return replace(task, has_spare=True)
-    may_move = task.staffing.workers is None and bool(task.staffing.steps)
+    may_move = task.worker_config.workers is None and bool(task.worker_config.steps)
     if task.stateless:
         return _timed(task, step_seconds(source.take(), task.spaces)) if may_move else task
 
@@ -61,7 +61,7 @@ def with_copies(task: Task, wanted: int | None, *, exactly: bool = True) -> Task
 
 
 def _timed(task: Task, seconds: float) -> Task:
-    return replace(task, staffing=replace(task.staffing, step_seconds=seconds))
+    return replace(task, worker_config=replace(task.worker_config, step_seconds=seconds))
 
 
 def _deep_copies(name: str, env: Env) -> Factory:

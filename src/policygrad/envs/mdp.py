@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from policygrad.config.settings import whole
 from policygrad.envs.tables import Outcomes, TableEnv
 from policygrad.errors import UsageError, unknown
-from policygrad.settings import whole
 
 _REQUIRED = ("initial", "transition", "reward", "horizon")
 _OPTIONAL = ("logits", "critic")

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from policygrad.programs import program
-from policygrad.spaces import MASK_KEY, Spaces
-from policygrad.spaces.observations import Observations
+from policygrad.backend.jit import jit
+from policygrad.envs.spaces import MASK_KEY, Spaces
+from policygrad.envs.spaces.observations import Observations
 
 
 @runtime_checkable
@@ -79,18 +79,18 @@ class AsGymnasium(gym.Env[Any, Any]):
         return self.np_random.integers(2**32, dtype=np.uint32)
 
 
-@program
+@jit
 def _call(function: Any, state: Any) -> Any:
     return function(state)
 
 
-@program
+@jit
 def _reset(reset: Any, observe: Any, seed: np.uint32) -> tuple[Any, Array]:
     state = reset(jax.random.key(seed))
     return state, observe(state)
 
 
-@program
+@jit
 def _step(step: Any, observe: Any, state: Any, action: Array, seed: np.uint32) -> tuple[Any, ...]:
     state, reward, terminated = step(state, action, jax.random.key(seed))
     return state, observe(state), reward, terminated

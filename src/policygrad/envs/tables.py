@@ -13,7 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from policygrad.envs.protocol import CompiledEnv
-from policygrad.spaces import MASK_KEY, MaskSource
+from policygrad.envs.spaces import MASK_KEY, MaskSource
 
 _HARMLESS_WRAPPERS = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 _CHECKED_STEPS = 2000

@@ -20,19 +20,15 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from policygrad import usercode
-from policygrad.algorithms import most_steps
+from policygrad.config.algorithm import most_steps
 from policygrad.envs.classic_control import twin_of
-from policygrad.envs.mdp import read_mdp
-from policygrad.envs.protocol import AsGymnasium, CompiledEnv, view_of
-from policygrad.envs.tables import TableEnv, table_of
-from policygrad.errors import UsageError
-from policygrad.hosting import sources
-from policygrad.hosting.board import Pool
-from policygrad.hosting.pickling import is_patched
-from policygrad.hosting.registry import make_registered
-from policygrad.hosting.sources import Absent, Factory, Given, Source, Staffing
-from policygrad.hosting.trial import make_copy
-from policygrad.hosting.wrappers import (
+from policygrad.envs.host import sources
+from policygrad.envs.host.buffers import Pool
+from policygrad.envs.host.pickling import is_patched
+from policygrad.envs.host.registry import make_registered
+from policygrad.envs.host.sources import Absent, Factory, Given, Source, WorkerConfig
+from policygrad.envs.host.trial import make_copy
+from policygrad.envs.host.wrappers import (
     Env,
     layers,
     make_prepared,
@@ -40,8 +36,12 @@ from policygrad.hosting.wrappers import (
     prepared,
     time_limit,
 )
-from policygrad.spaces import Spaces, describe_spaces
-from policygrad.spaces.layout import MisfitError
+from policygrad.envs.mdp import read_mdp
+from policygrad.envs.protocol import AsGymnasium, CompiledEnv, view_of
+from policygrad.envs.spaces import Spaces, describe_spaces
+from policygrad.envs.spaces.layout import MisfitError
+from policygrad.envs.tables import TableEnv, table_of
+from policygrad.errors import UsageError
 
 Made: TypeAlias = Env | VectorEnv[Any, Any, Any] | CompiledEnv
 EnvLike: TypeAlias = str | Path | Made | Callable[..., Made]
@@ -58,7 +58,7 @@ class Task:
     source: Source
     """Of the real environment, time limit included."""
     compiled: CompiledEnv | None = None
-    staffing: Staffing = dataclasses.field(default_factory=Staffing)
+    worker_config: WorkerConfig = dataclasses.field(default_factory=WorkerConfig)
     repeatable: bool = True
     """False where it declares that a seed and the same actions may give another episode."""
     stateless: bool = False
@@ -79,7 +79,7 @@ class Task:
         return _ENDLESS_IN_GYMNASIUM if self.from_gymnasium else _ENDLESS
 
     def open(self, copies: int) -> Pool:
-        return self.source.open(self.spaces, copies, self.staffing)
+        return self.source.open(self.spaces, copies, self.worker_config)
 
     def close(self) -> None:
         """Close the copy that showed the spaces, if nothing has used it. The task stays usable."""
@@ -109,13 +109,15 @@ class Task:
 
     def briefly(self) -> "Task":
         """For a job too short to repay workers that were not asked for."""
-        return dataclasses.replace(self, staffing=dataclasses.replace(self.staffing, steps=0))
+        return dataclasses.replace(
+            self, worker_config=dataclasses.replace(self.worker_config, steps=0)
+        )
 
-    def staffed(self, workers: int | None, timeout: float, steps: int) -> "Task":
+    def with_workers(self, workers: int | None, timeout: float, steps: int) -> "Task":
         """A compiled environment needs no workers, and results must not depend on their number."""
         workers = 0 if self.compiled else workers
-        staffing = Staffing(workers, timeout, steps, self.staffing.step_seconds)
-        return dataclasses.replace(self, staffing=staffing)
+        worker_config = WorkerConfig(workers, timeout, steps, self.worker_config.step_seconds)
+        return dataclasses.replace(self, worker_config=worker_config)
 
 
 def find_task(

@@ -1,14 +1,12 @@
 """Picks an estimator, a λ and a batch size from a measurement."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from policygrad.config.measure import EXACT_RUNGS
 from policygrad.estimators import LADDER
 from policygrad.measuring.findings import Findings
-from policygrad.surveys import EXACT_RUNGS
-
-if TYPE_CHECKING:
-    from policygrad.measuring.measurement import EnvironmentMeasurement
+from policygrad.measuring.results import EnvironmentResults
 
 _NOT_FOR_TRAINING = {*EXACT_RUNGS, *(name for name in LADDER if LADDER[name].unbiased == "never")}
 
@@ -19,9 +17,7 @@ class Recommendation(NamedTuple):
     episodes: int
 
 
-def recommend(
-    measured: "EnvironmentMeasurement", *, monte_carlo: bool = False
-) -> Recommendation | None:
+def recommend(measured: EnvironmentResults, *, monte_carlo: bool = False) -> Recommendation | None:
     """What surely needs the fewest episodes, and of those, what has the least error."""
     options: list[tuple[str, float | None, Findings]]
     options = [(name, None, found) for name, found in measured.estimators.items() if name != "gae"]

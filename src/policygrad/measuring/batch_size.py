@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from policygrad.stats import figures
-from policygrad.stats.figures import Figure
+from policygrad.stats.figures import Estimate
 from policygrad.stats.tally import Summary
 
 ALIGNMENT = 0.9
@@ -65,17 +65,17 @@ class BatchSizeLaw:
         near, far = self._biases if biased else (0.0, 0.0)
         return variance + (far + nearness * (near - far)) ** 2
 
-    def episodes_needed(self, fewest: int) -> Figure:
+    def episodes_needed(self, fewest: int) -> Estimate:
         large, truth = self._large, self._truth
         # A mean that is known to be the reference is better taken from there than from noise.
-        cosine = Figure.exact(1.0) if self._unbiased else figures.cosine(large, truth)
+        cosine = Estimate.exact(1.0) if self._unbiased else figures.cosine(large, truth)
         if truth.is_zero or large.is_zero or cosine.high <= ALIGNMENT:
-            return Figure.exact(math.inf)
+            return Estimate.exact(math.inf)
         # As it would be with no coupling, and for one episode.
         ratio = figures.signal_to_noise(self._uncoupled(), truth if self._unbiased else None)
-        ratio = Figure(*(min(part / self._observed.size, _NO_NOISE) for part in ratio))
+        ratio = Estimate(*(min(part / self._observed.size, _NO_NOISE) for part in ratio))
         if math.isnan(cosine.value + ratio.value):  # even a perfect direction would need this many
-            return Figure(math.nan, self._smallest(_allowance(ratio.high, 1.0), fewest), math.inf)
+            return Estimate(math.nan, self._smallest(_allowance(ratio.high, 1.0), fewest), math.inf)
 
         shares = figures.propagate(_allowance, ratio, cosine)
         value, high, low = (self._smallest(share, fewest) for share in shares)
@@ -91,7 +91,7 @@ class BatchSizeLaw:
         # A number is given only where the samples place its alignment close to the goal.
         settled = math.isfinite(value) and stays_near(value, -1)
         settled = settled and (value == fewest or stays_near(value - 1, 1))
-        return Figure(value if settled else math.nan, low, high)
+        return Estimate(value if settled else math.nan, low, high)
 
     @cached_property
     def _biases(self) -> list[float]:

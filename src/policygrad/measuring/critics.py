@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from policygrad.algorithms import Algorithm
-from policygrad.collect.experience import Experience
+from policygrad.algorithms.descent import Descent, descend, start_optimizer
+from policygrad.algorithms.estimate import Values, critic_values
+from policygrad.algorithms.experience import Experience
+from policygrad.algorithms.losses import critic_loss
+from policygrad.algorithms.rows import Rows
+from policygrad.algorithms.samples import Samples
+from policygrad.backend.jit import jit
+from policygrad.config.algorithm import Algorithm
 from policygrad.estimators import reward_to_go
 from policygrad.estimators.estimator import CriticKind
 from policygrad.measuring.episodes import Episodes, padded, rows_at_once
 from policygrad.policies.critics import Critic, ScaledCritic, make_critic
 from policygrad.policies.policy import Policy
-from policygrad.programs import program
 from policygrad.stats.tally import Floats
-from policygrad.training.descent import Descent, descend, start_optimizer
-from policygrad.training.estimate import Values, critic_values
-from policygrad.training.losses import critic_loss
-from policygrad.training.rows import Rows
-from policygrad.training.samples import Samples
 
 _EPOCHS, _MINIBATCH, _FIRST_RATE = 6, 256, 3e-3
 
@@ -86,13 +86,13 @@ def fit(
     return from_network(ScaledCritic(critic, jax.device_put(scale)), policy, origin, rng)
 
 
-@program
+@jit
 def _values(block: Experience, policy: Policy, critic: ScaledCritic, seed: np.uint32) -> Values:
     column = block.map(lambda field: field[:, None])
     return critic_values(column, policy, critic, jax.random.key(seed), _MINIBATCH)
 
 
-@program
+@jit
 def _fit(
     critic: Critic, policy: Policy, data: tuple[Any, ...], count: np.int32, seed: np.uint32
 ) -> Critic:

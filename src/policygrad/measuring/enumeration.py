@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policygrad.collect.experience import Experience
+from policygrad.algorithms.experience import Experience
 from policygrad.estimators import BASELINES
 from policygrad.measuring.batch_size import Observed
 from policygrad.measuring.critics import Valuer

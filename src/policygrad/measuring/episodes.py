@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from policygrad.algorithms import PRESETS
-from policygrad.collect import make_collector
-from policygrad.collect.experience import Experience
+from policygrad.algorithms.experience import Experience
+from policygrad.config.algorithm import PRESETS
 from policygrad.envs.task import Task
 from policygrad.errors import UsageError
 from policygrad.policies.policy import Policy
+from policygrad.training.collect import make_collector
 
 
 class Episodes:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from policygrad.algorithms.samples import Samples
 from policygrad.envs.tables import TableEnv
 from policygrad.measuring.gradients import objectives
 from policygrad.measuring.solver import Solution, solve
@@ -17,7 +18,6 @@ from policygrad.policies.distributions import Categorical
 from policygrad.policies.encoders import Inputs
 from policygrad.policies.policy import Actor
 from policygrad.stats.tally import Floats
-from policygrad.training.samples import Samples
 
 _MOST_VALUES = 2**25
 _MOST_SCORE_ENTRIES = 2**23

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from policygrad.measuring.batch_size import BatchSizeLaw, Observed
 from policygrad.stats import figures
-from policygrad.stats.figures import Figure
+from policygrad.stats.figures import Estimate
 from policygrad.stats.tally import Floats, Summary
 
 Method: TypeAlias = Literal["enumerated", "sampled"]
@@ -25,11 +25,11 @@ class Findings:
 
     method: Method
     verdict: Verdict
-    bias_sq: Figure
-    variance: Figure
-    mse: Figure
-    cosine: Figure
-    episodes_needed: Figure
+    bias_sq: Estimate
+    variance: Estimate
+    mse: Estimate
+    cosine: Estimate
+    episodes_needed: Estimate
     """Infinite where no batch size is enough."""
     mse_by_episodes: dict[int, float] = field(repr=False)
     mean: Floats | None = field(default=None, repr=False)
@@ -44,10 +44,10 @@ class TargetFindings:
 
     method: Method
     verdict: Verdict
-    bias: Figure
-    bias_sq: Figure
-    variance: Figure
-    mse: Figure
+    bias: Estimate
+    bias_sq: Estimate
+    variance: Estimate
+    mse: Estimate
 
 
 def judge(observed: Observed, truth: Summary, *, unbiased: bool, fewest: int) -> Findings:
@@ -55,7 +55,7 @@ def judge(observed: Observed, truth: Summary, *, unbiased: bool, fewest: int) ->
     verdict, bias_sq = _bias(summary, truth, float(truth.mean @ truth.mean))
     variance, mse = figures.variance(summary), figures.mse(summary, truth)
     if summary.is_exact and variance.value <= _ROUNDING * (summary.mean @ summary.mean):
-        variance, mse = Figure.exact(0.0), bias_sq
+        variance, mse = Estimate.exact(0.0), bias_sq
     cosine = figures.cosine(summary, truth)
     law = BatchSizeLaw(observed, truth, unbiased)
     sizes = [size for size in _PLOTTED_SIZES if size >= fewest]
@@ -65,7 +65,7 @@ def judge(observed: Observed, truth: Summary, *, unbiased: bool, fewest: int) ->
         bias_sq,
         variance,
         mse,
-        Figure.exact(math.nan) if truth.is_zero or summary.is_zero else cosine,
+        Estimate.exact(math.nan) if truth.is_zero or summary.is_zero else cosine,
         law.episodes_needed(fewest),
         {size: law.mse(size, biased=verdict == "biased") for size in sizes},
     )
@@ -73,7 +73,7 @@ def judge(observed: Observed, truth: Summary, *, unbiased: bool, fewest: int) ->
 
 def judge_target(errors: Summary, truth: Summary, scale: float) -> TargetFindings:
     verdict, bias_sq = _bias(errors, truth, scale)
-    bias = Figure.exact(0.0) if verdict == "unbiased" else figures.difference(errors, truth)
+    bias = Estimate.exact(0.0) if verdict == "unbiased" else figures.difference(errors, truth)
     spread, mse = figures.variance(errors), figures.mse(errors, truth)
     return TargetFindings(_method(errors), verdict, bias, bias_sq, spread, mse)
 
@@ -82,11 +82,13 @@ def _method(summary: Summary) -> Method:
     return "enumerated" if summary.is_exact else "sampled"
 
 
-def _bias(summary: Summary, truth: Summary, scale: float) -> tuple[Verdict, Figure]:
+def _bias(summary: Summary, truth: Summary, scale: float) -> tuple[Verdict, Estimate]:
     bias_sq = figures.squared_distance(summary, truth)
     rounding = _ROUNDING * (scale + _ROUNDING**0.5 * summary.variance)
     if summary.is_exact:
-        return ("biased", bias_sq) if bias_sq.value > rounding else ("unbiased", Figure.exact(0.0))
+        return (
+            ("biased", bias_sq) if bias_sq.value > rounding else ("unbiased", Estimate.exact(0.0))
+        )
     if bias_sq.value <= rounding:
         bias_sq = bias_sq._replace(low=0.0)
     elif figures.differs(summary, truth, chance=_FALSE_ALARMS):

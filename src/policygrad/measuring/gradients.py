@@ -10,17 +10,17 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 
-from policygrad.algorithms import PRESETS
-from policygrad.collect.experience import Experience
-from policygrad.compiler import product
+from policygrad.algorithms.estimate import score_norms
+from policygrad.algorithms.experience import Experience
+from policygrad.algorithms.losses import actor_loss
+from policygrad.algorithms.rows import Rows, Spans
+from policygrad.algorithms.samples import Samples
+from policygrad.backend.compiler import product
+from policygrad.backend.jit import jit
+from policygrad.config.algorithm import PRESETS
 from policygrad.measuring.episodes import Episodes, padded, rows_at_once
 from policygrad.measuring.tallies import FOLDING_BLUR, MOST_COORDINATES, ROUNDING_BLUR
 from policygrad.policies.policy import Actor, Policy
-from policygrad.programs import program
-from policygrad.training.estimate import score_norms
-from policygrad.training.losses import actor_loss
-from policygrad.training.rows import Rows, Spans
-from policygrad.training.samples import Samples
 
 _CHUNK, _EPISODES_IN_A_CHUNK = 128, 8
 _FEW_PARAMETERS, _MANY_ESTIMATORS = 2**13, 8  # a chunk's scores then fit in the cache, and repay it
@@ -100,12 +100,12 @@ class _Block(NamedTuple):
         return samples.in_windows(self.windows[0], self.steps.step == 0, self.windows[1])
 
 
-@program
+@jit
 def _score_norms(policy: Policy, block: _Block) -> Array:
     return score_norms(policy.actor, block.samples(policy), Spans(block.firsts, block.lengths))
 
 
-@program
+@jit
 def _estimates(policy: Policy, signs: Array | None, block: _Block) -> Array:
     samples = block.samples(policy)
 

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policygrad.errors import UsageError
-from policygrad.estimators import Estimator
-from policygrad.finetunings import (
+from policygrad.config.finetune import (
     ESTIMATORS,
     SAMPLING_SETTINGS,
     find_sequence_estimator,
     plan_finetuning,
 )
+from policygrad.config.measure import MeasureConfig, find_estimators
+from policygrad.errors import UsageError
+from policygrad.estimators import Estimator
+from policygrad.lm.prompts import read_prompts
+from policygrad.lm.rollouts import Rollout, RolloutGenerator
+from policygrad.lm.sketch import CountSketch
 from policygrad.measuring.batch_size import Observed
 from policygrad.measuring.findings import Findings, judge
 from policygrad.measuring.language_result import LanguageMeasurement
@@ -28,10 +32,6 @@ from policygrad.measuring.tallies import (
 )
 from policygrad.stats import figures
 from policygrad.stats.tally import Floats, Summary, Tally
-from policygrad.surveys import Survey, find_estimators
-from policygrad.text.folding import Folder
-from policygrad.text.prompts import read_prompts
-from policygrad.text.rollouts import Playground, Rollout
 
 _DEFAULT_BATCHES, _COMPLETIONS_AT_ONCE = 20, 32
 
@@ -44,7 +44,7 @@ def measure_language(
         model, {name: given.get(name) for name in (*SAMPLING_SETTINGS, "seed")}
     )
     size = tuning.group_size
-    episodes = given.get("episodes", -(-Survey.episodes // size) * size)
+    episodes = given.get("episodes", -(-MeasureConfig.episodes // size) * size)
     if episodes % size:
         raise UsageError(f"episodes, {episodes}, must be a multiple of group_size, {size}.")
     estimators = ESTIMATORS
@@ -55,15 +55,15 @@ def measure_language(
     views = [(name, each) for each in sizes for name in estimators]
     batches = given.get("batches", _DEFAULT_BATCHES)
     groups, rng = batches * episodes // size, np.random.default_rng(tuning.seed)
-    playground = Playground(tuning, read_prompts(tuning.prompts), given.get("tokenizer"))
-    folder = Folder(playground, MOST_COORDINATES, rng)
+    generator = RolloutGenerator(tuning, read_prompts(tuning.prompts), given.get("tokenizer"))
+    folder = CountSketch(generator, MOST_COORDINATES, rng)
     blur = FOLDING_BLUR if folder.folds else ROUNDING_BLUR
 
     def sampled(done: int) -> Iterator[tuple[Rollout, NDArray[np.int64]]]:
         for first in range(0, groups, at_once := max(_COMPLETIONS_AT_ONCE // size, 1)):
-            chosen = rng.integers(len(playground.prompts), size=min(at_once, groups - first))
+            chosen = rng.integers(len(generator.prompts), size=min(at_once, groups - first))
             draws = rng.random((tuning.max_new_tokens, len(chosen) * size))
-            rollout = playground.play(np.repeat(chosen, size), draws)
+            rollout = generator.play(np.repeat(chosen, size), draws)
             for place, group in enumerate(np.arange(draws.shape[1]).reshape(-1, size), 1):
                 yield rollout, group
                 if rollout.scored[group].any():
@@ -104,7 +104,7 @@ def measure_language(
         found[each][name] = _judge(estimators[name], summary, each, episodes, truth, points)
     reward = trusted(tallies["reward"], tallies["returns"])
     return LanguageMeasurement(
-        target=playground.policy.model.name_or_path or type(model).__name__,
+        target=generator.policy.model.name_or_path or type(model).__name__,
         policy="new adapters on the model" if tuning.lora else "the model's full weights",
         parameters=folder.parameters,
         folded=folder.folds,

@@ -1,13 +1,12 @@
 """The result of `measure` on a language model, and its words."""
 
 import math
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
-from policygrad.finetunings import ESTIMATORS
-from policygrad.measuring.account import Account, around, estimator_table, notes, relative
-from policygrad.measuring.findings import Findings
+from policygrad.config.finetune import ESTIMATORS
 from policygrad.measuring.measurement import Measurement, plain
+from policygrad.measuring.present.account import Account, around, estimator_table, notes, relative
+from policygrad.measuring.results import LanguageResults
 
 
 class GroupChoice(NamedTuple):
@@ -15,17 +14,7 @@ class GroupChoice(NamedTuple):
     group_size: int
 
 
-@dataclass(frozen=True, repr=False)
-class LanguageMeasurement(Measurement):
-    """An episode is one completion."""
-
-    max_new_tokens: int
-    group_size: int
-    group_sizes: dict[int, dict[str, Findings]]
-    """With the same number of completions in a batch, so smaller groups mean more prompts."""
-
-    plots: ClassVar = ("split", "group_sizes", "batch_sizes", "clouds")
-
+class LanguageMeasurement(LanguageResults, Measurement):
     @property
     def recommendation(self) -> GroupChoice | None:
         """Of the unbiased estimators, the one that varies least."""

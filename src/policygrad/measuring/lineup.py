@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from policygrad.algorithms import Algorithm
+from policygrad.config.algorithm import Algorithm
+from policygrad.config.measure import EXACT_RUNGS, RUNGS
 from policygrad.errors import UsageError
 from policygrad.estimators import CREDITS, LADDER, Estimator, constant
 from policygrad.measuring.exact import Exact
 from policygrad.measuring.probes import Probe
-from policygrad.surveys import EXACT_RUNGS, RUNGS
 
 _LAMBDAS = (0.0, 0.5, 0.8, 0.9, 0.95, 0.99, 1.0)
 _TARGET_CREDITS = {"mc": "reward-to-go", "lambda": "lambda", "n-step": "n-step", "td": "td"}

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from policygrad.algorithms import most_steps
+from policygrad.config.algorithm import most_steps
+from policygrad.config.measure import MeasureConfig, check_settings, find_estimators
+from policygrad.envs.host.generators import globals_kept
 from policygrad.errors import UsageError
 from policygrad.estimators import Estimator
 from policygrad.estimators.estimator import CriticKind
-from policygrad.hosting.generators import globals_kept
 from policygrad.measuring import critics
 from policygrad.measuring.batch_size import ALIGNMENT, Observed, alignment
 from policygrad.measuring.critics import Valuer
@@ -23,15 +24,15 @@ from policygrad.measuring.exact import Exact, solve_subject
 from policygrad.measuring.findings import Findings, judge, judge_target
 from policygrad.measuring.gradients import Gradients
 from policygrad.measuring.lineup import choose, line_up
-from policygrad.measuring.measurement import ConstantBaseline, EnvironmentMeasurement, Measurement
+from policygrad.measuring.measurement import EnvironmentMeasurement, Measurement
 from policygrad.measuring.probes import Probe, Source
+from policygrad.measuring.results import ConstantBaseline
 from policygrad.measuring.sampling import REFERENCE_FACTOR, Reference, Sampled, Sampling
 from policygrad.measuring.subject import Subject, Target, find_subject
 from policygrad.policies.policy import Policy
 from policygrad.stats import figures
-from policygrad.stats.figures import Figure
+from policygrad.stats.figures import Estimate
 from policygrad.stats.tally import Summary
-from policygrad.surveys import Survey, check_settings, find_estimators
 
 _FEWEST_BATCHES, _MOST_BATCHES = 20, 1000
 _FEWEST_FIT_EPISODES = 32
@@ -53,25 +54,25 @@ def measure(
         from policygrad.measuring.language import measure_language
 
         return measure_language(target, given, progress)
-    survey = Survey(**{name: given[name] for name in vars(Survey()) if name in given})
-    wanted = survey.estimators and find_estimators(survey.estimators)
+    config = MeasureConfig(**{name: given[name] for name in vars(MeasureConfig()) if name in given})
+    wanted = config.estimators and find_estimators(config.estimators)
     policy_seed, seed = np.random.SeedSequence(given.get("seed", 0)).spawn(2)
     with globals_kept():
         subject = find_subject(target, given, policy_seed)
         with closing(subject.task):
             exact = solve_subject(subject)
-            return measure_subject(subject, exact, survey, wanted or None, seed, progress)
+            return measure_subject(subject, exact, config, wanted or None, seed, progress)
 
 
 def measure_subject(
     subject: Subject,
     exact: Exact | None,
-    survey: Survey,
+    config: MeasureConfig,
     wanted: Mapping[str, Estimator] | None,
     seed: np.random.SeedSequence,
     progress: Callable[[int, int], object] | None = None,
 ) -> EnvironmentMeasurement:
-    size, algorithm = survey.episodes, subject.algorithm
+    size, algorithm = config.episodes, subject.algorithm
     estimators = choose(wanted, exact, size)
     sampler_seed, other_seed = seed.spawn(2)
     rng = np.random.default_rng(other_seed)
@@ -86,7 +87,7 @@ def measure_subject(
         lineup = line_up(estimators, algorithm, exact, baseline)
 
         length = float(separate.lengths.mean())
-        batches = survey.batches or _default_batches(subject, gradients, size * length)
+        batches = config.batches or _default_batches(subject, gradients, size * length)
         reference_size = max(REFERENCE_FACTOR * size, 16)
         done, total = 0, batches * (size + (0 if exact else reference_size))
 
@@ -106,7 +107,7 @@ def measure_subject(
         sampled = sampling.estimators(lineup, batches, size, reference.gradient.mean, first_values)
 
     enumeration = None
-    if exact and exact.scores is not None and not survey.batches:
+    if exact and exact.scores is not None and not config.batches:
         trajectories = every_trajectory(exact.solution)
         enumeration = trajectories and Enumeration(*trajectories, exact, valuers)
 
@@ -136,7 +137,7 @@ def measure_subject(
         max_episode_steps=len(exact.solution.q) if exact else subject.task.max_episode_steps,
         episodes=size,
         batches=batches,
-        too_large=bool(exact) and not survey.batches,
+        too_large=bool(exact) and not config.batches,
         gamma=algorithm.gamma,
         gae_lambda=algorithm.gae_lambda,
         td_steps=algorithm.td_steps,
@@ -224,10 +225,10 @@ def _enumerated_findings(
     for size in itertools.count(probe.fewest_episodes):
         at_size = observed if size == observed.size else enumeration.observe(probe, size)
         if at_size is None or size > 32:
-            needed = Figure(*np.maximum(needed, size).tolist())
+            needed = Estimate(*np.maximum(needed, size).tolist())
             break
         if alignment(at_size.summary, truth) >= ALIGNMENT:
-            needed = Figure.exact(size)
+            needed = Estimate.exact(size)
             break
     curve = sampled.mse_by_episodes
     return dataclasses.replace(findings, episodes_needed=needed, mse_by_episodes=curve)
@@ -241,7 +242,7 @@ def _constant_baseline(
     if exact and exact.scores is not None and exact.optimal_baseline is not None:
         visits = exact.solution.visits.sum(axis=0)[:, None] * exact.solution.policy
         norm = visits.ravel() @ np.vecdot(exact.scores, exact.scores)
-        return ConstantBaseline(Figure.exact(baseline), findings.variance.value, norm / size)
+        return ConstantBaseline(Estimate.exact(baseline), findings.variance.value, norm / size)
     shift = tilt / norm if norm else 0.0
     errors = sampled.norms.mean_errors @ np.array([[-shift], [1.0]]) / (norm or 1.0)
     best = dataclasses.replace(sampled.norms, mean=np.array([baseline + shift]), mean_errors=errors)

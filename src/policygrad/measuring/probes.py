@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from policygrad.algorithms import Algorithm
+from policygrad.config.algorithm import Algorithm
 from policygrad.errors import UsageError
 from policygrad.estimators import Batch, Estimator
 from policygrad.measuring.critics import Valuer

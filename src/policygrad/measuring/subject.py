@@ -10,22 +10,22 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from policygrad.algorithms import NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.config.algorithm import NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.config.measure import ESTIMATOR_SETTINGS
+from policygrad.config.settings import declared
+from policygrad.config.train import TrainConfig
 from policygrad.envs.copies import with_copies
+from policygrad.envs.host.sources import Factory, Given
 from policygrad.envs.mdp import FiniteMDP
 from policygrad.envs.tables import TableEnv, table_of
 from policygrad.envs.task import EnvLike, Task, find_task
 from policygrad.errors import UsageError
-from policygrad.evaluation import require_fit
-from policygrad.hosting.sources import Factory, Given
-from policygrad.jobs import Job
 from policygrad.measuring.episodes import Sampler, padded
 from policygrad.policies.critics import ScaledCritic
+from policygrad.policies.evaluation import require_fit
 from policygrad.policies.networks import MLP
 from policygrad.policies.policy import Policy, make_policy
 from policygrad.runs.saved import SavedRun
-from policygrad.settings import declared
-from policygrad.surveys import ESTIMATOR_SETTINGS
 from policygrad.training.run import Run
 
 Target: TypeAlias = EnvLike | Run
@@ -123,8 +123,8 @@ def _ready(task: Task, given: Mapping[str, Any]) -> Task:
             f"{task.name} has no time limit, and its exact gradient needs one. "
             "Set --max-episode-steps, for example to 100."
         )
-    timeout = given.get("worker_timeout", Job.worker_timeout)
-    return with_copies(task.staffed(given.get("workers"), timeout, _TYPICAL_STEPS), None)
+    timeout = given.get("worker_timeout", TrainConfig.worker_timeout)
+    return with_copies(task.with_workers(given.get("workers"), timeout, _TYPICAL_STEPS), None)
 
 
 def _looks_like_a_folder(name: str) -> bool:

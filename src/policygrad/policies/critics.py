@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from policygrad.algorithms import Algorithm
+from policygrad.config.algorithm import Algorithm
 from policygrad.estimators.estimator import CriticKind
 from policygrad.policies.distributions import Categorical, draw_noise, pick
 from policygrad.policies.encoders import Encoder, Inputs, OneHot, encode, make_encoders

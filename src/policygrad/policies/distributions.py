@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from policygrad.spaces.actions import Actions
+from policygrad.envs.spaces.actions import Actions
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FORBIDDEN = -1e30  # not −∞, which would give NaN where a final state forbids everything

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from policygrad.algorithms import Algorithm
-from policygrad.compiler import product
+from policygrad.backend.compiler import product
+from policygrad.config.algorithm import Algorithm
+from policygrad.envs.spaces.layout import Leaf
+from policygrad.envs.spaces.observations import Observations
 from policygrad.errors import UsageError
 from policygrad.policies.networks import orthogonal
-from policygrad.spaces.layout import Leaf
-from policygrad.spaces.observations import Observations
 
 _SMALLEST_IMAGE = 20  # the large filters below span this many pixels
 _IMAGE_FEATURES = 256

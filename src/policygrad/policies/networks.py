@@ -12,8 +12,8 @@ from jax import Array
 from numpy.typing import NDArray
 
 from policygrad import usercode
-from policygrad.algorithms import Algorithm
-from policygrad.compiler import precision, product
+from policygrad.backend.compiler import precision, product
+from policygrad.config.algorithm import Algorithm
 from policygrad.errors import UsageError
 
 

@@ -12,17 +12,17 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike, NDArray
 
-from policygrad.algorithms import Algorithm
+from policygrad.backend.jit import bound
+from policygrad.config.algorithm import Algorithm
+from policygrad.envs.spaces import MASK_KEY, Spaces
+from policygrad.envs.spaces.actions import NOTHING_ALLOWED, Actions
+from policygrad.envs.spaces.layout import Layout, MisfitError
 from policygrad.errors import UsageError
 from policygrad.policies.distributions import Distribution, distribution_of, host_noise
 from policygrad.policies.encoders import Encoder, Grouping, Inputs, encode, group, make_encoders
 from policygrad.policies.moments import Moments
 from policygrad.policies.networks import GRU, MLP, Network, make_network
 from policygrad.policies.scaling import Narrowed, no_peak, raised_peak, split_origin, stretched
-from policygrad.programs import bound
-from policygrad.spaces import MASK_KEY, Spaces
-from policygrad.spaces.actions import NOTHING_ALLOWED, Actions
-from policygrad.spaces.layout import Layout, MisfitError
 
 _FEATURE_LIMIT = 10.0
 

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from policygrad.crew import Arrays, laid_out
+from policygrad.backend.processes import Arrays, laid_out
 from policygrad.files import replacing
 from policygrad.runs.folder import CHECKPOINT, FORMAT, UNSAVED, reading, require_format
 from policygrad.runs.migration import upgraded_arrays

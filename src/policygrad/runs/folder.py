@@ -12,7 +12,7 @@ from typing import Any
 
 import filelock
 
-from policygrad.config import DESCRIPTION, as_toml
+from policygrad.config.files import DESCRIPTION, as_toml
 from policygrad.errors import UsageError, logger, writing
 from policygrad.files import PARTIAL, write_whole
 from policygrad.runs.migration import upgrade_description

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from policygrad.crew import Arrays
+from policygrad.backend.processes import Arrays
 
 _FORMAT_1_VARIANCE_FLOOR = np.float32(1e-12)
 

@@ -8,20 +8,21 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from policygrad import trees, usercode
-from policygrad.algorithms import NETWORK, NETWORK_SETTINGS, PRESETS, Algorithm
-from policygrad.config import DESCRIPTION
-from policygrad.crew import Arrays
+from policygrad import usercode
+from policygrad.backend import trees
+from policygrad.backend.processes import Arrays
+from policygrad.config.algorithm import NETWORK, NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.config.files import DESCRIPTION
+from policygrad.config.settings import checked
+from policygrad.config.train import TrainConfig
+from policygrad.envs.spaces import Spaces
 from policygrad.envs.task import EnvLike
 from policygrad.errors import UsageError
-from policygrad.jobs import Job
 from policygrad.policies.critics import ScaledCritic, make_critic
 from policygrad.policies.moments import Moments
 from policygrad.policies.policy import Policy, make_policy
 from policygrad.runs.checkpoints import read_checkpoint, under
 from policygrad.runs.folder import CHECKPOINT, describe, reading
-from policygrad.settings import checked
-from policygrad.spaces import Spaces
 
 Tree = TypeVar("Tree")
 
@@ -42,7 +43,7 @@ class SavedRun:
         with reading(self.path, DESCRIPTION):
             self.spaces = Spaces.from_dict(description["spaces"])
             self.critic_kind = description["critic"]
-        self.seed: int = self.checked(Job, ["seed"]).get("seed", 0)
+        self.seed: int = self.checked(TrainConfig, ["seed"]).get("seed", 0)
 
     def checked(self, holder: type, names: Any) -> dict[str, Any]:
         """Those of the settings that were set, and not to a Python object."""
@@ -105,7 +106,7 @@ class SavedRun:
     def play_settings(self, env: EnvLike) -> dict[str, Any]:
         """Those that the run gave its environment, as far as they suit this one."""
         can_be_made = isinstance(env, str | Path) or callable(env)
-        return self.checked(Job, ["env_kwargs"] * can_be_made + ["max_episode_steps"])
+        return self.checked(TrainConfig, ["env_kwargs"] * can_be_made + ["max_episode_steps"])
 
 
 def restored(run: Path, blank: Tree, arrays: Arrays) -> Tree:

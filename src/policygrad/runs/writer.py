@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from policygrad.config.finetune import FinetuneConfig
+from policygrad.config.train import TrainConfig
 from policygrad.errors import UsageError
-from policygrad.finetunings import Finetuning
-from policygrad.jobs import Job
 from policygrad.runs import folder
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.logs import Log
@@ -68,7 +68,7 @@ class Writer:
 
 @contextmanager
 def claiming(
-    job: Job | Finetuning,
+    job: TrainConfig | FinetuneConfig,
     description: Mapping[str, Any],
     libraries: Iterable[str],
     free: Collection[str],
@@ -86,7 +86,9 @@ def claiming(
 
 
 @contextmanager
-def keeping(job: Job | Finetuning, logs: Mapping[str, Log], steps: int) -> Iterator[Writer]:
+def keeping(
+    job: TrainConfig | FinetuneConfig, logs: Mapping[str, Log], steps: int
+) -> Iterator[Writer]:
     """For a run that is at `steps`. However it ends, its last finished update is saved."""
     assert job.out is not None
     with ExitStack() as stack:

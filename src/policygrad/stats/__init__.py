@@ -1,7 +1,7 @@
 """Bias, variance and mean squared error of any estimator, from independent samples of it.
 
 `samples` has one estimate in each row: a number, or an array of any shape. Each function returns a
-`Figure`, which is a value with its 95% confidence interval.
+`Estimate`, which is a value with its 95% confidence interval.
 """
 
 import numpy as np
@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 
 from policygrad.errors import UsageError
 from policygrad.stats import figures
-from policygrad.stats.figures import Figure
+from policygrad.stats.figures import Estimate
 from policygrad.stats.tally import Summary, Tally
 
-__all__ = ["Figure", "bias", "bias_sq", "interquartile_mean", "mse", "variance"]
+__all__ = ["Estimate", "bias", "bias_sq", "interquartile_mean", "mse", "variance"]
 _RESAMPLES = 2000
 
 
-def bias(samples: ArrayLike, truth: float) -> Figure:
+def bias(samples: ArrayLike, truth: float) -> Estimate:
     """E[x] − truth, where each estimate is one number."""
     summary, known = _summaries(samples, truth)
     if summary.mean.size > 1:
@@ -24,22 +24,22 @@ def bias(samples: ArrayLike, truth: float) -> Figure:
     return figures.difference(summary, known)
 
 
-def bias_sq(samples: ArrayLike, truth: ArrayLike) -> Figure:
+def bias_sq(samples: ArrayLike, truth: ArrayLike) -> Estimate:
     """‖E[x] − truth‖², less what the noise in the samples' mean adds to it."""
     return figures.squared_distance(*_summaries(samples, truth))
 
 
-def variance(samples: ArrayLike) -> Figure:
+def variance(samples: ArrayLike) -> Estimate:
     """E‖x − E[x]‖²: the trace of the covariance."""
     return figures.variance(_summaries(samples, 0.0)[0])
 
 
-def mse(samples: ArrayLike, truth: ArrayLike) -> Figure:
+def mse(samples: ArrayLike, truth: ArrayLike) -> Estimate:
     """E‖x − truth‖², which is `variance` + `bias_sq`."""
     return figures.mse(*_summaries(samples, truth))
 
 
-def interquartile_mean(scores: ArrayLike) -> Figure:
+def interquartile_mean(scores: ArrayLike) -> Estimate:
     """The mean of the middle half, with a percentile bootstrap's interval. One score gives none."""
     values = np.ravel(scores).astype(np.float64)
     if not len(values):
@@ -47,10 +47,10 @@ def interquartile_mean(scores: ArrayLike) -> Figure:
     # A score on a quartile counts in part, so that any number of them is treated alike.
     weights = 2 * np.diff(np.clip(np.linspace(0, 1, len(values) + 1), 0.25, 0.75))
     if len(values) == 1:
-        return Figure(float(values[0]), -np.inf, np.inf)
+        return Estimate(float(values[0]), -np.inf, np.inf)
     resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
     low, high = np.quantile(np.sort(resampled) @ weights, [0.025, 0.975])
-    return Figure(float(np.sort(values) @ weights), float(low), float(high))
+    return Estimate(float(np.sort(values) @ weights), float(low), float(high))
 
 
 def _summaries(samples: ArrayLike, truth: ArrayLike) -> tuple[Summary, Summary]:

@@ -14,7 +14,7 @@ _TAIL = 0.025
 _FEWEST_DEGREES = 1.5
 
 
-class Figure(NamedTuple):
+class Estimate(NamedTuple):
     """A value and its 95% confidence interval. The value is NaN where the samples cannot tell."""
 
     value: float
@@ -22,48 +22,48 @@ class Figure(NamedTuple):
     high: float
 
     @staticmethod
-    def exact(value: float) -> "Figure":
-        return Figure(value, value, value)
+    def exact(value: float) -> "Estimate":
+        return Estimate(value, value, value)
 
     def __float__(self) -> float:
         return float(self.value)
 
 
-def difference(summary: Summary, truth: Summary) -> Figure:
+def difference(summary: Summary, truth: Summary) -> Estimate:
     """Between two means that are single numbers."""
     gap = summary - truth
     value = gap.mean.item()
     reach = _quantile(gap.freedom) * math.sqrt(gap.noise) if _telling(gap) else math.inf
-    return Figure(value, value - reach, value + reach)
+    return Estimate(value, value - reach, value + reach)
 
 
-def variance(summary: Summary) -> Figure:
+def variance(summary: Summary) -> Estimate:
     return _positive(summary.variance, float(np.linalg.norm(summary.variance_errors)), summary)
 
 
-def mse(summary: Summary, truth: Summary) -> Figure:
+def mse(summary: Summary, truth: Summary) -> Estimate:
     gap = summary - truth
     errors = 2 * gap.mean_errors @ gap.mean
     errors[: len(summary.variance_errors)] += summary.variance_errors
     return _positive(summary.variance + gap.signal, float(np.linalg.norm(errors)), gap)
 
 
-def squared_distance(summary: Summary, truth: Summary) -> Figure:
+def squared_distance(summary: Summary, truth: Summary) -> Estimate:
     """Between two means. Noise lengthens a distance, so its share is taken off."""
     return squared_length(summary - truth)
 
 
-def squared_length(summary: Summary) -> Figure:
+def squared_length(summary: Summary) -> Estimate:
     value, seen, noise = summary.signal, float(summary.mean @ summary.mean), summary.noise
     if not _telling(summary):
-        return Figure(value, 0.0, math.inf)
+        return Estimate(value, 0.0, math.inf)
     if noise <= 1e-24 * seen:
-        return _blurred(Figure.exact(value), summary.blur)
+        return _blurred(Estimate.exact(value), summary.blur)
     limit = _length_limit(summary)
     # No upper limit goes below `least`. There only the lower limit can miss, so it gets all 5%.
     least = limit(noise, _TAIL)
     low = max(limit(seen, 1 - _TAIL), min(limit(seen, 1 - 2 * _TAIL), least))
-    return _blurred(Figure(value, low, max(limit(seen, _TAIL), least)), summary.blur)
+    return _blurred(Estimate(value, low, max(limit(seen, _TAIL), least)), summary.blur)
 
 
 def differs(summary: Summary, truth: Summary, *, chance: float) -> bool:
@@ -75,34 +75,34 @@ def differs(summary: Summary, truth: Summary, *, chance: float) -> bool:
     return gap.noise <= 1e-24 * seen or _length_limit(gap)(seen, 1 - chance) > 0
 
 
-def cosine(summary: Summary, truth: Summary) -> Figure:
+def cosine(summary: Summary, truth: Summary) -> Estimate:
     """Between two means, from the distance between their directions."""
     mine, true = _direction(summary), _direction(truth)
     if mine is None or true is None:
-        return Figure(math.nan, -1.0, 1.0)
+        return Estimate(math.nan, -1.0, 1.0)
     value, high, low = (max(1 - part / 2, -1.0) for part in squared_distance(mine, true))
-    return Figure(value, low, high)
+    return Estimate(value, low, high)
 
 
-def signal_to_noise(summary: Summary, truth: Summary | None = None) -> Figure:
+def signal_to_noise(summary: Summary, truth: Summary | None = None) -> Estimate:
     """‖mean‖² / variance. Where the mean is known to be `truth`, its length is taken from there."""
     source = truth or summary
     signal, spread = squared_length(source), variance(summary)
     if math.isinf(signal.high + spread.high):
-        return Figure(math.nan, 0.0, math.inf)
+        return Estimate(math.nan, 0.0, math.inf)
     if not spread.value:
-        return Figure.exact(math.inf)
+        return Estimate.exact(math.inf)
     ratio = propagate(lambda top, bottom: top / bottom, signal, spread)
     if truth is None and summary.noise and _direction(summary) is not None:
         # Large samples raise both parts at once, so their errors partly cancel.
         errors = summary.mean_errors @ summary.mean / signal.value
         errors -= summary.variance_errors / spread.value / 2
         reach = _quantile(summary.freedom) * math.hypot(*errors, summary.blur)
-        ratio = Figure(*(ratio.value * max(1 + side * reach, 0) ** 2 for side in (0, -1, 1)))
+        ratio = Estimate(*(ratio.value * max(1 + side * reach, 0) ** 2 for side in (0, -1, 1)))
     return ratio._replace(low=max(ratio.low, 0.0))
 
 
-def propagate(function: Callable[..., float], *figures: Figure) -> Figure:
+def propagate(function: Callable[..., float], *figures: Estimate) -> Estimate:
     """A function of independent figures, which moves one way with each of them."""
     values = [figure.value for figure in figures]
     centre = function(*values)
@@ -113,7 +113,7 @@ def propagate(function: Callable[..., float], *figures: Figure) -> Figure:
         ]
     )
     down, up = math.hypot(*shifts.min(axis=1)), math.hypot(*shifts.max(axis=1))
-    return Figure(centre, centre - down, centre + up)
+    return Estimate(centre, centre - down, centre + up)
 
 
 def _telling(summary: Summary) -> bool:
@@ -124,19 +124,19 @@ def _quantile(freedom: float, level: float = 1 - _TAIL) -> float:
     return float(special.stdtrit(freedom, level))
 
 
-def _positive(value: float, error: float, summary: Summary) -> Figure:
+def _positive(value: float, error: float, summary: Summary) -> Estimate:
     """An interval that is even on a log scale."""
     if not _telling(summary):
-        return Figure(value, 0.0, math.inf)
+        return Estimate(value, 0.0, math.inf)
     factor = math.exp(min(_quantile(summary.freedom) * error / value, 50)) if value else 1.0
-    return _blurred(Figure(value, value / factor, value * factor), summary.blur)
+    return _blurred(Estimate(value, value / factor, value * factor), summary.blur)
 
 
-def _blurred(figure: Figure, blur: float) -> Figure:
+def _blurred(figure: Estimate, blur: float) -> Estimate:
     value, low, high = figure
     reach = _quantile(math.inf) * blur * value
     low = max(value - math.hypot(value - low, reach), 0.0)
-    return Figure(value, low, value + math.hypot(high - value, reach))
+    return Estimate(value, low, value + math.hypot(high - value, reach))
 
 
 def _length_limit(summary: Summary) -> Callable[[float, float], float]:

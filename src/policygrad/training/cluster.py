@@ -11,23 +11,23 @@ from typing import Any
 
 import jax
 
-from policygrad.crew import ALONE, Crew
+from policygrad.backend.processes import ALONE, ProcessGroup
+from policygrad.config.rendezvous import own_gpus, require_reachable
+from policygrad.config.train import TrainConfig
 from policygrad.errors import UsageError, WorkerError, exit_status, logger
-from policygrad.jobs import Job
-from policygrad.meeting import own_gpus, require_reachable
 from policygrad.training.exchange import Exchange
 
 _SECONDS_TO_JOIN, _SECONDS_SILENT = 300, 20
 
 
 @contextmanager
-def joined(job: Job) -> Iterator[Crew]:
+def joined(job: TrainConfig) -> Iterator[ProcessGroup]:
     if job.coordinator is None:
         yield ALONE
         return
-    crew = _join(job.coordinator, job.processes, job.process_id, job.devices or 1)
+    process_group = _join(job.coordinator, job.processes, job.process_id, job.devices or 1)
     try:
-        yield crew
+        yield process_group
     except BaseException as error:
         # JAX would wait at exit for the others, which wait for this one. A closed socket ends them.
         atexit.register(_exit_at_once, error)
@@ -37,7 +37,7 @@ def joined(job: Job) -> Iterator[Crew]:
 
 
 @cache
-def _join(coordinator: str, processes: int, rank: int, devices: int) -> Crew:
+def _join(coordinator: str, processes: int, rank: int, devices: int) -> ProcessGroup:
     # These are private to JAX, so only a run in several processes depends on them.
     from jax._src import distributed, xla_bridge
     from jaxlib import _jax
@@ -63,7 +63,7 @@ def _join(coordinator: str, processes: int, rank: int, devices: int) -> Crew:
     gloo = _jax.make_gloo_tcp_collectives(client, hostname=here)
     xla_bridge.register_backend_factory("cpu", partial(xla_bridge.make_cpu_client, gloo))
     firsts = [jax.local_devices(process, "cpu")[0] for process in range(processes)]
-    return Crew(rank, processes, Exchange(firsts))
+    return ProcessGroup(rank, processes, Exchange(firsts))
 
 
 def _address_towards(coordinator: str, *, binds: bool) -> str:

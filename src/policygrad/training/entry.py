@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any, overload
 
-from policygrad.algorithms import Algorithm
+from policygrad.config.algorithm import Algorithm
+from policygrad.config.train import TrainConfig, plan
+from policygrad.envs.host.generators import globals_kept
 from policygrad.envs.task import EnvLike
-from policygrad.hosting.generators import globals_kept
-from policygrad.jobs import Job, plan
 from policygrad.progress import Progress
 from policygrad.runs.writer import Callback
 from policygrad.training.cluster import joined
@@ -56,13 +56,13 @@ def train(
 
 
 def carry_out(
-    job: Job,
+    job: TrainConfig,
     algorithm: Algorithm,
     callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
 ) -> Run | Runs:
-    with joined(job) as crew, globals_kept():
-        setup = set_up(job, algorithm, crew, steered=callback is not None)
+    with joined(job) as process_group, globals_kept():
+        setup = set_up(job, algorithm, process_group, steered=callback is not None)
         with closing(setup.task):
             if job.seeds:
                 return train_seeds(job, setup, callback, progress)

@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
+from policygrad.algorithms.metrics import Metrics
 from policygrad.runs.logs import Log
-from policygrad.training.metrics import Metrics
 
 _RECENT_EPISODES = 30
 _NAMES = ("steps", *Metrics._fields[1:])

@@ -11,15 +11,13 @@ from typing import Self
 
 import numpy as np
 
-from policygrad import trees
-from policygrad.collect import make_collector
-from policygrad.collect.convoy import Seat
-from policygrad.collect.experience import Collector
-from policygrad.collect.host import HostCollector
+from policygrad.algorithms.experience import Collector
+from policygrad.algorithms.update import Learner, make_learner
+from policygrad.backend import trees
+from policygrad.config.train import FREE_SETTINGS, TrainConfig, recorded
+from policygrad.envs.host.buffers import Pool
 from policygrad.errors import DivergedError, logger
-from policygrad.evaluation import Evaluation, play
-from policygrad.hosting.board import Pool
-from policygrad.jobs import FREE_SETTINGS, Job, recorded
+from policygrad.policies.evaluation import Evaluation, play
 from policygrad.policies.policy import Policy, make_policy
 from policygrad.progress import Progress
 from policygrad.runs import folder
@@ -27,12 +25,14 @@ from policygrad.runs.checkpoints import read_checkpoint
 from policygrad.runs.logs import Log
 from policygrad.runs.saved import network_rng
 from policygrad.runs.writer import Callback, Writer, claiming, keeping, says_stop
+from policygrad.training.checkpoint import State, restarted_in, resumed, started_from
+from policygrad.training.collect import make_collector
+from policygrad.training.collect.convoy import Seat
+from policygrad.training.collect.host import HostCollector
+from policygrad.training.eval_state import EvalState
 from policygrad.training.history import History
-from policygrad.training.learner import Learner, make_learner
 from policygrad.training.run import Ending, Run
 from policygrad.training.setup import Setup
-from policygrad.training.standing import Standing
-from policygrad.training.state import State, restarted_in, resumed, started_from
 
 _SECONDS_BETWEEN_REPORTS = 0.1
 _SECONDS_FOR_A_SEAT = 0.01  # seeds that share a program all report while it waits
@@ -45,7 +45,7 @@ class Trainer:
 
     def __init__(
         self,
-        job: Job,
+        job: TrainConfig,
         setup: Setup,
         callback: Callback | None = None,
         progress: Callable[[Progress], object] | None = None,
@@ -53,8 +53,8 @@ class Trainer:
     ) -> None:
         self.job, self.callback, self.progress, self.seat = job, callback, progress, seat
         self.task, self.algorithm, self.origin, self.placement = setup
-        self.crew = self.placement.crew
-        self.history, self.standing = History(), Standing()
+        self.process_group = self.placement.process_group
+        self.history, self.eval_state = History(), EvalState()
         self.evaluations = Log(["steps", "return_mean", "return_std"])
         self.writer: Writer | None = None
         self.evaluation: Evaluation | None = None
@@ -72,13 +72,13 @@ class Trainer:
                 self.evaluation = self._play(
                     self.learner.policy, self.job.seed, self.collector.pool
                 )
-            self.learner, best = trees.moved((self.learner, self.standing.best))
-            self.standing = self.standing._replace(best=best)
+            self.learner, best = trees.moved((self.learner, self.eval_state.best))
+            self.eval_state = self.eval_state._replace(best=best)
         return self
 
     def result(self) -> Run:
         """With the final evaluation."""
-        job, policy, standing = self.job, self.learner.policy, self.standing
+        job, policy, eval_state = self.job, self.learner.policy, self.eval_state
         with self.placement.at_home():
             evaluation = self.evaluation or self._play(policy, job.seed)
             critic = self.learner.scaled_critic()
@@ -96,9 +96,9 @@ class Trainer:
             device=str(self.placement),
             path=job.out,
             policy=policy,
-            best_policy=standing.best,
-            best_steps=standing.best_steps if standing.best else None,
-            best_return=standing.best_return if standing.best else None,
+            best_policy=eval_state.best,
+            best_steps=eval_state.best_steps if eval_state.best else None,
+            best_return=eval_state.best_return if eval_state.best else None,
             critic=critic,
             algorithm=self.algorithm,
             task=self.task,
@@ -110,7 +110,7 @@ class Trainer:
         job, history, stride = self.job, self.history, 1.0
         pause = _SECONDS_BETWEEN_REPORTS + _SECONDS_FOR_A_SEAT * (self.placement.seeds_at_once - 1)
         self._evaluate_if_due()
-        while not self.standing.reaches(job.target_return, history.steps):
+        while not self.eval_state.reaches(job.target_return, history.steps):
             if history.steps >= job.total_steps:
                 return "total_steps"
             started, before = time.perf_counter(), history.steps
@@ -130,7 +130,7 @@ class Trainer:
             scores = self._evaluate_if_due()
             answer = self.callback(history.latest | scores) if self.callback else None
             stride = 1 if self.callback else 1 + speed * pause
-            stride, stops = self.crew.agreed(stride, says_stop(answer))
+            stride, stops = self.process_group.broadcast_numbers(stride, says_stop(answer))
             if stops:
                 return "callback"
         return "target_return"
@@ -151,49 +151,51 @@ class Trainer:
         earlier_code = folder.describe(begun).get("code") if begun else None
         stack.enter_context(claiming(job, description, _LIBRARIES, FREE_SETTINGS))
         seed = np.random.SeedSequence(job.seed).spawn(2)[1]
-        self.collector = make_collector(self.task, algorithm, seed, self.crew, self.seat)
+        self.collector = make_collector(self.task, algorithm, seed, self.process_group, self.seat)
         environments.enter_context(closing(self.collector))
         policy = self.collector.centred(policy)
         self._report()
         self.learner = self.placement.put(make_learner(policy, algorithm, job.total_steps, rng))
         self.collector.prepare(self.learner)
         begun = folder.with_checkpoint(job.out)  # it may have got one before the claim
-        if saved := self.crew.leaders(read_checkpoint(begun) if begun else {}):
+        if saved := self.process_group.broadcast(read_checkpoint(begun) if begun else {}):
             run = begun or Path("process 0's folder")
-            self.learner, self.standing, restarted = resumed(
+            self.learner, self.eval_state, restarted = resumed(
                 run, saved, self.learner, self.collector
             )
             self.history.steps = self.resumed_from = int(self.learner.steps)
             logger.info(f"Resuming {run} at step {self.resumed_from:,}.")
             self._count_restarts(restarted)
-            if any(self.crew.agreed(earlier_code not in (None, self.task.code))):
+            if any(
+                self.process_group.broadcast_numbers(earlier_code not in (None, self.task.code))
+            ):
                 self._score_best_again()
         elif self.origin:
             self.learner = started_from(self.origin, self.learner)
         if job.out:
             self.history.log.attach(job.out / folder.METRICS, self.resumed_from)
-            self.evaluations.attach(job.out / folder.EVALUATIONS, self.standing.steps)
+            self.evaluations.attach(job.out / folder.EVALUATIONS, self.eval_state.steps)
             logs = {"train": self.history.log, "eval": self.evaluations}
             self.writer = stack.enter_context(keeping(job, logs, self.resumed_from))
             self.history.recall()
 
     def _score_best_again(self) -> None:
         logger.warning(f"The code of {self.task.name} has changed since this run was saved.")
-        if best := self.standing.best:
-            (mean,) = self.crew.agreed(self._play_midway(best).mean)
-            self.standing = self.standing._replace(best_return=mean, latest=-math.inf)
+        if best := self.eval_state.best:
+            (mean,) = self.process_group.broadcast_numbers(self._play_midway(best).mean)
+            self.eval_state = self.eval_state._replace(best_return=mean, latest=-math.inf)
 
     def _next_evaluation(self) -> float:
-        return self.standing.next_due(self.job.evaluation_period, self.job.total_steps)
+        return self.eval_state.next_due(self.job.evaluation_period, self.job.total_steps)
 
     def _evaluate_if_due(self) -> dict[str, float]:
         steps, policy = self.history.steps, self.learner.policy
         if steps < self._next_evaluation():
             return {}
         scores = self._play_midway(policy)
-        mean, deviation = self.crew.agreed(scores.mean, scores.std)
+        mean, deviation = self.process_group.broadcast_numbers(scores.mean, scores.std)
         self.evaluations.add([steps, mean, deviation])
-        self.standing = self.standing.after(steps, mean, policy)
+        self.eval_state = self.eval_state.after(steps, mean, policy)
         self._keep()
         return {"return_mean": mean, "return_std": deviation}
 
@@ -207,7 +209,7 @@ class Trainer:
                 return self._play(policy, seed)
             except Exception:  # such as a simulator with no licence to spare; others come again
                 self.task = task = dataclasses.replace(task, has_spare=False)
-        copies = len(collector.pool.board.playing) if task.varied or task.stateless else 1
+        copies = len(collector.pool.buffers.playing) if task.varied or task.stateless else 1
         scores, restarted = collector.lend(partial(self._play, policy, seed, midway=True), copies)
         self.learner = restarted_in(self.learner, restarted)
         self._count_restarts(int(restarted.sum()))
@@ -221,7 +223,7 @@ class Trainer:
 
     def _keep(self) -> None:
         if self.writer and self.job.out:
-            state = State(self.learner, self.collector.snapshot(), self.standing)
+            state = State(self.learner, self.collector.snapshot(), self.eval_state)
             self.writer.reached(partial(state.save, self.job.out))
 
     def _report(self) -> None:

@@ -11,15 +11,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from policygrad import trees
-from policygrad.algorithms import Algorithm, most_steps
-from policygrad.compiler import cpu_devices
-from policygrad.crew import Crew
+from policygrad.backend import trees
+from policygrad.backend.collectives import PAIR, SHARDS
+from policygrad.backend.compiler import cpu_devices
+from policygrad.backend.processes import ProcessGroup
+from policygrad.config.algorithm import Algorithm, most_steps
+from policygrad.config.train import TrainConfig
 from policygrad.envs.task import Task
 from policygrad.errors import UsageError
-from policygrad.jobs import Job
 from policygrad.machine import cores
-from policygrad.spread import PAIR, SHARDS
 
 Tree = TypeVar("Tree")
 
@@ -36,7 +36,7 @@ class Placement:
     home: Any
     """The device for whatever only this process does."""
     mesh: Mesh | None
-    crew: Crew
+    process_group: ProcessGroup
     seeds_at_once: int
     """How many seeds share one program."""
 
@@ -48,7 +48,11 @@ class Placement:
     def __str__(self) -> str:
         name = "CPU" if self.home.platform == "cpu" else self.home.device_kind
         many = f"{self.devices} × " * (self.devices > 1)
-        return many + name + f", in {self.crew.size} processes" * (self.crew.size > 1)
+        return (
+            many
+            + name
+            + f", in {self.process_group.size} processes" * (self.process_group.size > 1)
+        )
 
     def at_home(self) -> AbstractContextManager[None]:
         context: AbstractContextManager[None] = jax.default_device(self.home)
@@ -58,12 +62,14 @@ class Placement:
         return trees.moved(tree, NamedSharding(self.mesh, P())) if self.mesh else tree
 
 
-def place(job: Job, algorithm: Algorithm, task: Task, crew: Crew) -> Placement:
+def place(
+    job: TrainConfig, algorithm: Algorithm, task: Task, process_group: ProcessGroup
+) -> Placement:
     count, weights = job.devices or 1, _weights(algorithm, task)
     steps = most = algorithm.n_envs * algorithm.n_steps
     if episodes := algorithm.episodes:
         steps, most = episodes * _TYPICAL_EPISODE, episodes * task.longest_episode(episodes)
-    several, at_once = count * crew.size > 1, 1
+    several, at_once = count * process_group.size > 1, 1
     if job.seeds and task.compiled and not (several or algorithm.own_network):
         room = most_steps(task.spaces.observations.nbytes) // most
         at_once = max(min(job.seeds, _MOST_SEEDS_AT_ONCE, room), 1)
@@ -73,17 +79,21 @@ def place(job: Job, algorithm: Algorithm, task: Task, crew: Crew) -> Placement:
     platform = job.device or (jax.default_backend() if worth_it else "cpu")
     home, mesh = _local_devices(platform, 1)[0], None
     if several:
-        _require_even_shares(algorithm, count * crew.size if task.compiled else crew.size, crew)
-        mesh = Mesh(np.array(_all_devices(platform, count, crew)), (SHARDS,))
+        _require_even_shares(
+            algorithm,
+            count * process_group.size if task.compiled else process_group.size,
+            process_group,
+        )
+        mesh = Mesh(np.array(_all_devices(platform, count, process_group)), (SHARDS,))
     elif platform == "cpu" and job.devices is None and _has_a_spare_core(job, task):
         work = algorithm.n_epochs * weights  # for each step, and unknown in a user's network
         is_suited = work * steps >= _WORTH_A_PAIR and work * most <= _MOST_FOR_A_PAIR
         if is_suited and algorithm.estimator.critic and not algorithm.own_network:
             mesh = Mesh(np.array(pair), (PAIR,)) if (pair := cpu_devices(2)) else None
-    return Placement(home, mesh, crew, 1 if platform == "cpu" else at_once)
+    return Placement(home, mesh, process_group, 1 if platform == "cpu" else at_once)
 
 
-def _has_a_spare_core(job: Job, task: Task) -> bool:
+def _has_a_spare_core(job: TrainConfig, task: Task) -> bool:
     # Runs in several threads would take turns on the same two devices.
     in_threads = task.compiled and (job.seeds or 1) > 1
     return cores() > 1 and threading.current_thread() is threading.main_thread() and not in_threads
@@ -97,10 +107,12 @@ def _weights(algorithm: Algorithm, task: Task) -> int:
     return int(sum(a * b for a, b in pairwise(widths)) + memory * (algorithm.network == "gru"))
 
 
-def _all_devices(platform: str, count: int, crew: Crew) -> list[Any]:
-    if platform == "cpu" and crew.size == 1 and cpu_devices(count):
+def _all_devices(platform: str, count: int, process_group: ProcessGroup) -> list[Any]:
+    if platform == "cpu" and process_group.size == 1 and cpu_devices(count):
         return cpu_devices(count)
-    return [each for rank in range(crew.size) for each in _local_devices(platform, count, rank)]
+    return [
+        each for rank in range(process_group.size) for each in _local_devices(platform, count, rank)
+    ]
 
 
 def _local_devices(platform: str, count: int, process: int | None = None) -> list[Any]:
@@ -120,7 +132,7 @@ def _local_devices(platform: str, count: int, process: int | None = None) -> lis
     return devices[:count]
 
 
-def _require_even_shares(algorithm: Algorithm, parts: int, crew: Crew) -> None:
-    for name, among in [("n_envs", parts), ("episodes", crew.size)]:
+def _require_even_shares(algorithm: Algorithm, parts: int, process_group: ProcessGroup) -> None:
+    for name, among in [("n_envs", parts), ("episodes", process_group.size)]:
         if (number := getattr(algorithm, name) or 0) % among:
             raise UsageError(f"{name} is {number}, and must be a multiple of {among} to be shared.")

@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeAlias
 
 import cloudpickle
 
-from policygrad.algorithms import Algorithm
+from policygrad.config.algorithm import Algorithm
 from policygrad.envs.task import Task
-from policygrad.evaluation import Evaluation
 from policygrad.policies.critics import ScaledCritic
+from policygrad.policies.evaluation import Evaluation
 from policygrad.policies.policy import Policy
 from policygrad.runs.logs import Columns
 

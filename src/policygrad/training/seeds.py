@@ -14,19 +14,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from policygrad.collect.convoy import Convoy, Seat
+from policygrad.config.train import TrainConfig
 from policygrad.errors import UsageError
-from policygrad.jobs import Job
 from policygrad.machine import cores
 from policygrad.progress import Progress
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.writer import Callback
+from policygrad.training.collect.convoy import Convoy, Seat
 from policygrad.training.loop import Trainer
 from policygrad.training.run import Run
 from policygrad.training.setup import Setup
 
 if TYPE_CHECKING:
-    from policygrad.stats.figures import Figure
+    from policygrad.stats.figures import Estimate
 
 _SECONDS_BETWEEN_SUMS = 0.05
 
@@ -41,7 +41,7 @@ class Runs:
     """From the first update to the last."""
 
     @property
-    def return_iqm(self) -> "Figure":
+    def return_iqm(self) -> "Estimate":
         """The interquartile mean of the runs' final scores, with a 95% bootstrap interval."""
         from policygrad.stats import interquartile_mean
 
@@ -79,7 +79,7 @@ class _CalledOffError(Exception):
 
 
 def train_seeds(
-    job: Job,
+    job: TrainConfig,
     setup: Setup,
     callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
@@ -135,7 +135,7 @@ def train_seeds(
 class _Tally:
     """The progress of all the seeds as one."""
 
-    def __init__(self, job: Job, progress: Callable[[Progress], object] | None) -> None:
+    def __init__(self, job: TrainConfig, progress: Callable[[Progress], object] | None) -> None:
         self._job, self._progress, self._lock = job, progress, threading.Lock()
         self._latest: dict[int, Progress] = {}
         self._started, self._told = time.perf_counter(), 0.0
@@ -157,7 +157,7 @@ class _Tally:
         return first - self._started, last - first
 
 
-def _together(latest: dict[int, Progress], job: Job, seconds: float) -> Progress:
+def _together(latest: dict[int, Progress], job: TrainConfig, seconds: float) -> Progress:
     return Progress(
         sum(min(each.steps, job.total_steps) for each in latest.values()),
         job.total_steps * (job.seeds or 1),
@@ -172,7 +172,7 @@ def _training_return(seeds: Iterable[Run | Progress]) -> float | None:
     return fmean(known) if known else None
 
 
-def _check_folder(job: Job) -> None:
+def _check_folder(job: TrainConfig) -> None:
     names = [path.name for path in job.out.iterdir()] if job.out and job.out.is_dir() else []
     if names and not (job.resume and any(re.fullmatch(r"seed-\d+", name) for name in names)):
         raise UsageError(

@@ -4,14 +4,14 @@ import dataclasses
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from policygrad.algorithms import NETWORK_SETTINGS, Algorithm, most_steps
-from policygrad.crew import Crew
+from policygrad.backend.processes import ProcessGroup
+from policygrad.config.algorithm import NETWORK_SETTINGS, Algorithm, most_steps
+from policygrad.config.train import TrainConfig, recorded
 from policygrad.envs.copies import with_copies
+from policygrad.envs.host.sources import Factory
 from policygrad.envs.task import Task, find_task
 from policygrad.errors import UsageError, logger
-from policygrad.evaluation import require_fit
-from policygrad.hosting.sources import Factory
-from policygrad.jobs import Job, recorded
+from policygrad.policies.evaluation import require_fit
 from policygrad.runs.folder import with_checkpoint
 from policygrad.runs.saved import SavedRun
 from policygrad.training.placement import Placement, place
@@ -30,7 +30,12 @@ class Setup(NamedTuple):
 
 
 def set_up(
-    job: Job, algorithm: Algorithm, crew: Crew, task: Task | None = None, *, steered: bool = False
+    job: TrainConfig,
+    algorithm: Algorithm,
+    process_group: ProcessGroup,
+    task: Task | None = None,
+    *,
+    steered: bool = False,
 ) -> Setup:
     """`task` is that of an earlier call. `steered` says that a callback will run beside it."""
     first = job.out / f"seed-{job.seed}" if job.out and job.seeds else job.out
@@ -48,41 +53,52 @@ def set_up(
             # What a callback changes would not reach a worker, so none is started unasked.
             steps = 0 if steered and not task.stateless else job.total_steps
             task = _copied(
-                task.staffed(job.workers, job.worker_timeout, steps), algorithm, crew, saved
+                task.with_workers(job.workers, job.worker_timeout, steps),
+                algorithm,
+                process_group,
+                saved,
             )
-        setup = _set_up(job, algorithm, crew, task, origin)
+        setup = _set_up(job, algorithm, process_group, task, origin)
         on_failure.pop_all()
     return setup
 
 
 def _set_up(
-    job: Job, algorithm: Algorithm, crew: Crew, task: Task, origin: SavedRun | None
+    job: TrainConfig,
+    algorithm: Algorithm,
+    process_group: ProcessGroup,
+    task: Task,
+    origin: SavedRun | None,
 ) -> Setup:
     if origin:
         require_fit(origin.spaces, task)
         algorithm = _shaped_like(origin, algorithm)
-    algorithm = _fitted(algorithm, task, crew.size)
+    algorithm = _fitted(algorithm, task, process_group.size)
     shared = recorded(job, algorithm) | {"seeds": job.seeds, "devices": job.devices or 1}
-    crew.require_same({name: value for name, value in shared.items() if name not in _OWN})
-    placement = place(job, algorithm, task, crew)
-    crew.require_same({"device": placement.home.platform})
+    process_group.require_same({name: value for name, value in shared.items() if name not in _OWN})
+    placement = place(job, algorithm, task, process_group)
+    process_group.require_same({"device": placement.home.platform})
     return Setup(task, algorithm, origin, placement)
 
 
-def _copied(task: Task, algorithm: Algorithm, crew: Crew, saved: SavedRun | None) -> Task:
+def _copied(
+    task: Task, algorithm: Algorithm, process_group: ProcessGroup, saved: SavedRun | None
+) -> Task:
     if task.spaces.skips_normalizer:
         logger.warning(
             f"The policy standardises observations itself, in place of {task.name}'s "
             "NormalizeObservation. Give `predict` raw observations, from inside that wrapper."
         )
-    (earlier,) = crew.agreed(saved.settings.get("n_envs") or 0 if saved else 0)
+    (earlier,) = process_group.broadcast_numbers(saved.settings.get("n_envs") or 0 if saved else 0)
     if "n_envs" in algorithm.given:
-        return with_copies(task, max(algorithm.n_envs // crew.size, 1))
+        return with_copies(task, max(algorithm.n_envs // process_group.size, 1))
     # A resumed run keeps its copies, whatever a trial would say today.
-    if earlier == crew.size and isinstance(task.source, Factory) and not task.stateless:
+    if earlier == process_group.size and isinstance(task.source, Factory) and not task.stateless:
         return dataclasses.replace(task, source=dataclasses.replace(task.source, copies=1))
-    keeps = earlier == algorithm.n_envs or algorithm.n_envs == crew.size
-    return with_copies(task, algorithm.n_envs // crew.size if keeps else None, exactly=False)
+    keeps = earlier == algorithm.n_envs or algorithm.n_envs == process_group.size
+    return with_copies(
+        task, algorithm.n_envs // process_group.size if keeps else None, exactly=False
+    )
 
 
 def _fitted(algorithm: Algorithm, task: Task, processes: int) -> Algorithm:

@@ -1,0 +1,1 @@
+"""How programs are compiled and cached, and how devices and processes exchange arrays."""

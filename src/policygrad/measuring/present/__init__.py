@@ -1,0 +1,1 @@
+"""Shows what `measure` has found: as text, plots and a page."""
