@@ -21,6 +21,7 @@ WORKLOADS = {
     "masks": (tasks.MaskedTaxi, 16, 1e-3, 400_000, 50_000),
     "masks-host": (tasks.MaskedTaxi, 16, 1e-3, 200_000, 50_000),
     "cnn": (tasks.pong, 8, 2.5e-4, 8192, 8192),
+    "cnn-shared": (tasks.pong, 8, 2.5e-4, 8192, 8192),
 }
 
 
@@ -29,7 +30,9 @@ def ours(name):
 
     make, copies, rate, steps, _ = WORKLOADS[name]
     memory = {"network": "gru", "bptt_steps": SHAPE["n_steps"]} if name == "gru" else {}
-    algorithm = pg.ppo(n_envs=copies, learning_rate=rate, **SHAPE, **memory)
+    algorithm = pg.ppo(
+        n_envs=copies, learning_rate=rate, share_encoder=name == "cnn-shared", **SHAPE, **memory
+    )
     env = "Taxi-v4" if name == "masks" else make  # by its id, it runs from its table
     return pg.train(env, algorithm, total_steps=steps, eval_episodes=1).steps_per_second
 
@@ -42,7 +45,7 @@ def peer(name):
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
     make, copies, rate, _, steps = WORKLOADS[name]
-    torch.set_num_threads(2 if name == "cnn" else 1)
+    torch.set_num_threads(2 if "cnn" in name else 1)
     layers = {"net_arch": {"pi": [64, 64], "vf": [64, 64]}}
     algorithm, policy, extra = {
         "gru": (
@@ -54,10 +57,10 @@ def peer(name):
         "cnn": (
             stable_baselines3.PPO,
             "CnnPolicy",
-            {"features_extractor_class": same_cnn(), "share_features_extractor": False},
+            {"features_extractor_class": same_cnn(), "share_features_extractor": name != "cnn"},
         ),
-    }[name.removesuffix("-host")]
-    with closing((SubprocVecEnv if name == "cnn" else DummyVecEnv)([make] * copies)) as envs:
+    }[name.partition("-")[0]]
+    with closing((SubprocVecEnv if "cnn" in name else DummyVecEnv)([make] * copies)) as envs:
         model = algorithm(policy, envs, rate, policy_kwargs=layers | extra, device="cpu", **SHAPE)
         started = time.perf_counter()
         model.learn(steps)
@@ -82,22 +85,12 @@ def same_cnn():
 
 def collecting(workers, copies):
     """Steps a second of Hopper-v5 under an untrained policy, with no learning."""
-    import numpy as np
-
     import policygrad as pg
-    from policygrad.envs.task import find_task
-    from policygrad.policies.policy import make_policy
-    from policygrad.training.collect import make_collector
 
-    task, algorithm = (
-        find_task("Hopper-v5").with_workers(int(workers), 60, 0),
-        pg.ppo(n_envs=int(copies)),
-    )
-    policy = make_policy(task.spaces, algorithm, np.random.default_rng(0))
-    with closing(make_collector(task, algorithm, np.random.SeedSequence(0))) as collector:
-        collector.collect(policy)
+    with pg.Agent("Hopper-v5", n_envs=int(copies), workers=int(workers)) as agent:
+        state, _ = agent.collect(agent.init())
         started = time.perf_counter()
-        steps = sum(collector.collect(policy).valid.sum() for _ in range(320 // int(copies)))
+        steps = sum(agent.collect(state)[1].valid.sum() for _ in range(320 // int(copies)))
         return steps / (time.perf_counter() - started)
 
 

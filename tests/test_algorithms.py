@@ -50,7 +50,7 @@ def test_flag_text_and_python_values_agree():
     [
         ("pop", {}, "Did you mean 'ppo'"),
         (None, {"learnin_rate": 1}, "Did you mean 'learning_rate'"),
-        (None, {"total_timesteps": 1}, "Did you mean 'total_steps'"),
+        (None, {"total_timesteps": 1}, "Use total_steps"),
         (None, {"estimator": "reward_to_go"}, "Did you mean 'reward-to-go'"),
         (None, {"estimator": 3}, "must be a name, an Estimator or a function"),
         (None, {"estimator": "absent.py:f"}, "no file absent.py"),
@@ -70,7 +70,7 @@ def test_flag_text_and_python_values_agree():
         ("reinforce", {"n_steps": 5}, "learns from whole episodes"),
         ("reinforce", {"n_epochs": 2}, "one step a batch"),
         ("a2c", {"batch_size": 8}, "one step a batch"),
-        ("a2c", {"clip_range": 0.1}, "does not clip"),
+        ("a2c", {"clip_range": 0.1}, "does not use it"),
         ("reinforce", {"gae_lambda": 0.5}, "uses λ"),
         ("reinforce", {"value_target": "td"}, "has no critic"),
         ("reinforce", {"episodes": 2, "n_envs": 4}, "Lower n_envs"),

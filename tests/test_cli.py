@@ -51,7 +51,7 @@ def test_train_then_eval(cache):
     assert "\x1b" not in done.stderr
 
     scored = json.loads(run("eval", result["run"], "--json").stdout)
-    assert scored.pop("return_interval") == [500, 500]
+    assert (scored.pop("return_interval"), scored.pop("unfinished_episodes")) == ([500, 500], 0)
     assert scored == {"episodes": 30} | {key: result[key] for key in ("return_mean", "return_std")}
     assert "differ" in run("eval", result["run"], "--env", "Acrobot-v1").stderr
 

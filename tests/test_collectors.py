@@ -1,6 +1,7 @@
 """Episode ends and bad numbers, on both collectors."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from toys import COLLECTORS, Counter, RichWalk, Scripted, Walk, set_up
 
 import policygrad as pg
-from policygrad.algorithms.metrics import Metrics, running_returns
+from policygrad.algorithms.metrics import METRICS, running_returns
 
 collector_kind = pytest.mark.parametrize("kind", COLLECTORS)
 
@@ -63,7 +64,7 @@ def test_logged_returns_and_lengths_span_rollouts(kind):
     while learner.steps < 12:
         learner, new_rows = collector.advance(learner, 12)
         rows.extend(new_rows)
-    log = Metrics(*np.transpose(rows))
+    log = SimpleNamespace(**dict(zip(METRICS, np.transpose(rows), strict=True)))
     assert_array_equal(log.episodes, [0, 1, 1, 0, 1, 1])
     assert_array_equal(log.episode_return[log.episodes > 0], [3, 3, 3, 3])
     assert_array_equal(log.episode_length[log.episodes > 0], [3, 3, 3, 3])
@@ -211,9 +212,9 @@ class GoesBad(Counter):
 )
 def test_bad_output_when_compiled_names_copy_step_and_field(field, value):
     collector, learner = set_up(GoesBad(field, value), pg.a2c(n_envs=3, n_steps=3))
-    collector.prepare(learner)
-    copies = collector._position.copies._replace(state=jnp.array([0.0, 100, 0]))
-    collector._position = collector._position._replace(copies=copies)
+    collector.advance(learner, 0)
+    copies = collector.position.copies._replace(state=jnp.array([0.0, 100, 0]))
+    collector.position = collector.position._replace(copies=copies)
     with pytest.raises(
         pg.UsageError, match=f"copy 1 returned {value} in its {field} on its step 5"
     ):

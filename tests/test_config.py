@@ -44,7 +44,7 @@ def test_files_as_people_save_them(text):
     ("text", "message"),
     [
         ("lerning_rate = 1", "in s.toml: 'lerning_rate'. Did you mean 'learning_rate'"),
-        ("total_timesteps = 1", "Did you mean 'total_steps'"),
+        ("total_timesteps = 1", "Use total_steps"),
         ("[env_args]\ngamma = 0.5", "Did you mean 'env_kwargs'"),
         ("gamma = 2", "gamma in s.toml must be a number from 0 to 1"),
         ("seed = 1\ngamma = 0,9", "line 2.*'gamma = 0,9'"),

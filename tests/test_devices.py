@@ -6,11 +6,11 @@ import gymnasium as gym
 import jax
 import numpy as np
 import pytest
+import toys
 from numpy.testing import assert_allclose
 from toys import set_up
 
 import policygrad as pg
-from policygrad.algorithms import update as learning
 from policygrad.backend import collectives, trees
 from policygrad.backend.jit import jit
 from policygrad.backend.processes import ALONE
@@ -21,7 +21,7 @@ from policygrad.training.placement import place
 
 BATCH = {"n_envs": 4, "n_steps": 25, "net_arch": (8,)}
 WORTH_A_GPU = placement._WORTH_A_GPU  # before a fixture lowers it
-learn = jit(lambda learner, experience: learner.learn(experience))
+learn = jit(toys.learn)
 
 
 def placed(algorithm, env="CartPole-v1", total_steps=10**7, **settings):
@@ -52,7 +52,7 @@ def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
     assert expected[0].policy.actor != learner.policy.actor
     for count in counts:
         found = learn(placed(algorithm, device="cpu", devices=count).put(learner), experience)
-        assert len(found[1].sharding.device_set) == count
+        assert len(found[1]["entropy"].sharding.device_set) == count
         assert_close(found, expected, 1e-3 if algorithm.name == "trpo" else 2e-5)
 
 
@@ -130,7 +130,7 @@ def test_the_sizes_for_a_gpu_give_the_same_update(algorithm, monkeypatch):
         jax.clear_caches()
         collector, learner = set_up("CartPole-v1", algorithm)
         experience = collector.collect(learner.policy)
-        update = jax.jit(learning.Learner.learn).lower(learner, experience)
+        update = jax.jit(toys.learn).lower(learner, experience)
         return update.as_text(), (experience, update.compile()(learner, experience))
 
     (ours, found), (theirs, expected) = traced_for("gpu"), traced_for("cpu")

@@ -153,7 +153,7 @@ def test_a_signal_saves_the_run_or_gives_back_an_unused_folder(sent, monkeypatch
     with pytest.raises(SystemExit, match=str(128 + sent)):
         train(callback=send)
     assert pg.load("r").observation_moments.count == 64
-    monkeypatch.setattr("policygrad.training.loop.make_learner", send)
+    monkeypatch.setattr("policygrad.training.agent.initial_state", send)
     with pytest.raises(SystemExit, match=str(128 + sent)):
         train(out="early")
     assert contents("early") == {}

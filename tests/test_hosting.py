@@ -247,7 +247,7 @@ def test_a_share_stepped_in_this_process_changes_nothing(monkeypatch):
     for workers in (0, None):
         with_workers = task.with_workers(workers, 60, 1)
         with closing(HostCollector(with_workers, SMALL, np.random.SeedSequence(0))) as collector:
-            records.append([collector.collect(policy) for _ in range(4)])
+            records.append([collector.collect(None, policy)[1] for _ in range(4)])
             assert workers == 0 or len(collector.pool._workers) == 1
     np.testing.assert_equal(*records)
 

@@ -10,10 +10,11 @@ import pytest
 from gymnasium.spaces import Discrete
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
-from toys import COLLECTORS, Counter, Walk, set_up
+from toys import COLLECTORS, Counter, Walk, learn, set_up
 
 import policygrad as pg
 from policygrad.algorithms.estimate import make_batch
+from policygrad.algorithms.executor import Executor
 from policygrad.algorithms.samples import Samples, for_policy
 from policygrad.cli import main
 from policygrad.measuring.episodes import Sampler
@@ -56,7 +57,9 @@ def test_a_memory_spans_rollouts_and_not_episodes(kind):
 
     reads_memory = StateCritic(MLP([jnp.array([[0.0], [1.0]])], [], "tanh"), (Numbers(1),))
     critic = ScaledCritic(reads_memory, 1.0)
-    batch = jax.jit(make_batch)(records[0], learner.policy, critic, algorithm, learner.key)
+    batch = jax.jit(lambda *given: make_batch(*given, Executor()))(
+        records[0], learner.policy, critic, algorithm, learner.key
+    )
     assert_array_equal(batch.next_values.ravel(), [1, 2, 3, 1])
 
 
@@ -84,7 +87,7 @@ def test_reinforce_and_measure_differentiate_through_whole_episodes():
     each = jax.jit(jax.vmap(scores_step_by_step, (None, 1, 1, 1)))
     weights = record.valid * record.reward.sum(axis=0, keepdims=True)
     expected = each(policy, record.observation, record.action, weights).mean(axis=0)
-    after = jax.jit(type(learner).learn)(learner, record)[0].policy
+    after = jax.jit(learn)(learner, record)[0].policy
     step = ravel_pytree(after.actor)[0] - ravel_pytree(policy.actor)[0]
     assert_allclose(step, expected, rtol=1e-3, atol=1e-5)
 

@@ -1,7 +1,5 @@
 """TRPO's step, against the natural gradient in closed form."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +11,8 @@ from numpy.testing import assert_allclose
 from toys import RichWalk, policy_for
 
 import policygrad as pg
-from policygrad.algorithms.descent import Descent
-from policygrad.algorithms.losses import actor_loss
+from policygrad.algorithms.executor import Executor
+from policygrad.algorithms.losses import PolicyLoss
 from policygrad.algorithms.natural import natural_step
 from policygrad.algorithms.rows import Rows
 from policygrad.algorithms.samples import Samples
@@ -44,19 +42,19 @@ def linear():
     noise = np.float32(rng.normal(size=(256, 1)))
     action = actor(inputs).sample(noise)
     samples = Samples(inputs, action, actor(inputs).log_prob(action), None)
-    rows, loss = Rows.where(jnp.arange(256) < 200), partial(actor_loss, pg.trpo(), 1.0)
+    rows, loss = Rows.where(jnp.arange(256) < 200), PolicyLoss("ratio")
 
     @jax.jit
     def step(weights, limit):
-        given = jax.tree.map(jnp.asarray, samples._replace(signal=weights))
+        given = jax.tree.map(jnp.asarray, samples._replace(advantage=weights))
         return natural_step(
             loss,
             actor,
             given,
             rows,
             limit,
-            Descent("natural", 0.0, 0.0, 1, None, 256),
             jax.random.key(0),
+            Executor(256),
         )[0]
 
     return actor, inputs, noise[:, 0], step

@@ -19,7 +19,7 @@ import policygrad as pg
 from policygrad.envs.spaces import Spaces, describe_spaces
 from policygrad.envs.spaces.actions import Actions
 from policygrad.envs.task import find_task
-from policygrad.policies.distributions import distribution_of
+from policygrad.policies.distributions import Gaussian, distribution_of
 from policygrad.policies.encoders import CNN, encode
 from policygrad.policies.networks import MLP
 
@@ -184,7 +184,9 @@ def distribution(space, outputs, mask=None):
     actions = Actions.of(space)
     log_std = jnp.zeros(actions.continuous) if actions.continuous else None
     flags = None if mask is None else actions.mask(mask)[None]
-    return distribution_of(actions, jnp.asarray(outputs, jnp.float32)[None], log_std, flags)
+    return distribution_of(
+        actions, Gaussian, jnp.asarray(outputs, jnp.float32)[None], log_std, flags
+    )
 
 
 @pytest.mark.parametrize(

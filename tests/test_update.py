@@ -3,19 +3,22 @@
 import dataclasses
 import itertools
 import json
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import toys
 from gymnasium.spaces import Box
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
 from toys import COLLECTORS, MDPS, Counter, Walk, set_up
 
 import policygrad as pg
-from policygrad.algorithms.descent import Descent, descend, start_optimizer
+from policygrad.algorithms.descent import Descent, Trained, descend, start_optimizer
 from policygrad.algorithms.estimate import make_batch, value_targets
+from policygrad.algorithms.executor import Executor
 from policygrad.algorithms.rows import Rows, shuffle_draws
 from policygrad.estimators import LADDER
 from policygrad.policies.critics import ScaledCritic, StateCritic
@@ -23,7 +26,7 @@ from policygrad.policies.distributions import draw_noise
 from policygrad.policies.encoders import Inputs, Numbers
 from policygrad.policies.networks import MLP
 
-learn = jax.jit(lambda learner, experience: learner.learn(experience)[0])
+learn = jax.jit(lambda learner, experience: toys.learn(learner, experience)[0])
 
 
 def weights_of(network):
@@ -35,7 +38,7 @@ def counter_batch(algorithm, ending, kind="compiled"):
     collector, learner = set_up(Counter(ending), algorithm, kind)
     critic = StateCritic(MLP([jnp.array([[2.0]])], [jnp.array([2.0])], "tanh"), (Numbers(1),))
     experience = collector.collect(learner.policy)
-    return jax.jit(make_batch)(
+    return jax.jit(partial(make_batch, executor=Executor()))(
         experience, learner.policy, ScaledCritic(critic, 1.0), algorithm, learner.key
     )
 
@@ -93,7 +96,7 @@ def test_reinforce_takes_the_textbook_step(estimator, continuous):
     scores = np.array(jax.vmap(score, 1)(episodes.observation, episodes.action, episodes.valid))
     returns, norms = np.array(episodes.reward.sum(axis=0), float), (scores**2).sum(axis=1)
     if estimator == "optimal-baseline":
-        batch = make_batch(episodes, policy, None, learner.algorithm, learner.key)
+        batch = make_batch(episodes, policy, None, learner.algorithm, learner.key, Executor())
         assert_allclose(batch.score_norms, norms, rtol=1e-4)
         returns = returns - [
             np.average(np.delete(returns, i), weights=np.delete(norms, i)) for i in range(count)
@@ -159,13 +162,14 @@ def test_a_q_critic_is_averaged_over_the_policy(continuous):
 def count_uses(valid, batch_size, n_epochs=1, chunk=2048):
     """Descends a loss whose gradient is −1 on the entry of each sample that is used."""
     size = len(valid)
-    descent, start = Descent("sgd", 1.0, np.inf, n_epochs, batch_size, chunk), jnp.zeros(size)
+    descent, start = Descent("sgd", lambda _: 1.0, np.inf, n_epochs, batch_size), jnp.zeros(size)
 
     def loss(uses, samples):
-        return -uses[samples], jnp.ones((1, len(samples)))
+        return -uses[samples], {"ones": jnp.ones(len(samples))}
 
     state, rows = start_optimizer("sgd", start), Rows.where(jnp.array(valid, bool))
-    return descend(descent, loss, start, state, jnp.arange(size), rows, jax.random.key(0))[0]
+    given = Trained(start, state, 0), jnp.arange(size), rows, jax.random.key(0), Executor(chunk)
+    return descend(descent, loss, *given)[0].network
 
 
 def test_every_sample_is_used_once_an_epoch_with_the_same_weight():
@@ -250,7 +254,7 @@ def test_the_logged_noise_is_what_measure_finds(episodes):
     signal, noise = exact.gradient_sq.value, exact["reward-to-go"].variance.value
 
     collector, learner = set_up(path, run.algorithm)
-    learn = jax.jit(lambda experience: learner.learn(experience)[0].noise.sums)
+    learn = jax.jit(lambda experience: toys.learn(learner, experience)[0].noise.sums)
     readings = np.array([learn(collector.collect(run.policy)) for _ in range(1000)], float)
     errors = readings.std(axis=0) / len(readings) ** 0.5
     assert np.all(abs(readings.mean(axis=0) - [signal, noise, noise * 4 * episodes]) < 4 * errors)

@@ -1,5 +1,6 @@
 """Small environments and helpers whose right answers are known by hand."""
 
+import dataclasses
 import socket
 from pathlib import Path
 
@@ -9,12 +10,19 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 import policygrad as pg
-from policygrad.algorithms.update import make_learner
+from policygrad.algorithms.state import initial_state
+from policygrad.algorithms.update import update
+from policygrad.backend.processes import ALONE
+from policygrad.config.train import TrainConfig
 from policygrad.envs.spaces import describe_spaces
 from policygrad.envs.task import find_task
 from policygrad.policies.policy import make_policy
-from policygrad.training.collect.compiled import CompiledCollector
+from policygrad.training.agent import advance
+from policygrad.training.collect.compiled import CompiledCollector, raise_fault
 from policygrad.training.collect.host import HostCollector
+from policygrad.training.devices import executor_for
+from policygrad.training.placement import place
+from policygrad.training.setup import Setup
 
 ROOT = Path(__file__).parent.parent
 MDPS = ROOT / "tests" / "data" / "mdps"
@@ -127,10 +135,38 @@ def policy_for(observations, actions, masks=None, **settings):
     return make_policy(spaces, pg.ppo(**settings), np.random.default_rng(0))
 
 
+def learn(state, experience):
+    """One update, which does not count on every row being valid."""
+    return update(state, experience, executor_for(state, experience, full=False))
+
+
+class Collecting:
+    """One of the two collectors, which keeps its own position."""
+
+    def __init__(self, kind, task, algorithm, seed):
+        placement = place(TrainConfig(total_steps=1, devices=1), algorithm, task, ALONE)
+        self.agent, self.position = pg.Agent.of(None, Setup(task, algorithm, None, placement)), None
+        self.agent.collector = COLLECTORS[kind](task, algorithm, np.random.SeedSequence(seed))
+
+    def collect(self, policy):
+        self.position, batch = self.agent.collector.collect(self._position(policy), policy)
+        return batch
+
+    def advance(self, state, until):
+        state = dataclasses.replace(state, position=self._position(state.policy))
+        state, rows = advance(self.agent, state, until)
+        self.position = state.position
+        raise_fault(self.position)
+        return state, rows
+
+    def _position(self, policy):
+        return self.position or self.agent.collector.start(policy)
+
+
 def set_up(env, algorithm, collector="compiled", total_steps=10**6, seed=0):
     task, rng = find_task(env), np.random.default_rng(seed)
-    learner = make_learner(make_policy(task.spaces, algorithm, rng), algorithm, total_steps, rng)
-    return COLLECTORS[collector](task, algorithm, np.random.SeedSequence(seed)), learner
+    state = initial_state(make_policy(task.spaces, algorithm, rng), algorithm, total_steps, rng)
+    return Collecting(collector, task, algorithm, seed), state
 
 
 def free_port():

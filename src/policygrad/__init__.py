@@ -4,8 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from policygrad.algorithms.experience import Experience
+    from policygrad.algorithms.losses import LossInputs
+    from policygrad.algorithms.state import AgentState
     from policygrad.cli.display import ProgressDisplay
-    from policygrad.config.algorithm import Algorithm, a2c, ppo, reinforce, trpo
+    from policygrad.config.algorithm import Algorithm
+    from policygrad.config.presets import a2c, ppo, reinforce, trpo
     from policygrad.deploy.export import export
     from policygrad.deploy.scoring import evaluate
     from policygrad.envs import CompiledEnv, FiniteMDP
@@ -18,17 +22,22 @@ if TYPE_CHECKING:
     from policygrad.progress import Progress
     from policygrad.runs.report.page import report
     from policygrad.runs.saved import load
+    from policygrad.training.agent import Agent
     from policygrad.training.entry import train
     from policygrad.training.run import Run
     from policygrad.training.seeds import Runs
     from policygrad.training.tuning.loop import Tuned, tune
 
 __all__ = [
+    "Agent",
+    "AgentState",
     "Algorithm",
     "CompiledEnv",
     "Evaluation",
+    "Experience",
     "Finetuned",
     "FiniteMDP",
+    "LossInputs",
     "Measurement",
     "Policy",
     "Progress",
@@ -54,7 +63,12 @@ __all__ = [
 
 # Imported on first use, so that `--help` and the estimators do not wait for JAX.
 _HOMES = {
-    "config.algorithm": ("Algorithm", "a2c", "ppo", "reinforce", "trpo"),
+    "config.algorithm": ("Algorithm",),
+    "config.presets": ("a2c", "ppo", "reinforce", "trpo"),
+    "algorithms.experience": ("Experience",),
+    "algorithms.losses": ("LossInputs",),
+    "algorithms.state": ("AgentState",),
+    "training.agent": ("Agent",),
     "deploy.export": ("export",),
     "deploy.scoring": ("evaluate",),
     "cli.display": ("ProgressDisplay",),

@@ -85,3 +85,8 @@ def _sources(thing: Any) -> Iterator[bytes]:
         if not (is_installed(file) or file.startswith(_OURS)):
             with suppress(OSError):  # such as code typed at a prompt
                 yield inspect.getsource(member).encode()
+
+
+def loaded(setting: Any) -> Any:
+    """What `file.py:name` points to, or any other setting as it is."""
+    return load(setting) if isinstance(setting, str) and names_code(setting) else setting

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from policygrad.algorithms.executor import Executor
 from policygrad.algorithms.experience import Experience
-from policygrad.algorithms.rows import Rows, Spans, map_rows
+from policygrad.algorithms.rows import Rows, Spans
 from policygrad.algorithms.samples import Samples, for_policy
-from policygrad.backend import collectives
-from policygrad.backend.compiler import on_cpu
 from policygrad.config.algorithm import Algorithm
 from policygrad.estimators import Batch, lambda_return
 from policygrad.estimators.arrays import shift_up
@@ -20,8 +19,6 @@ from policygrad.policies.critics import ScaledCritic
 from policygrad.policies.policy import Actor, Policy
 
 _SMALL_CHUNK, _FEWEST_ROWS = 64, 16
-_CHUNK, _IMAGE_CHUNK = 256, 16  # more would fall out of the processor's cache
-_ACCELERATOR_CHUNK, _ACCELERATOR_IMAGE_CHUNK = 2**17, 2048
 
 
 class Values(NamedTuple):
@@ -32,21 +29,13 @@ class Values(NamedTuple):
     q_values: Any = None
 
 
-def chunk_size(policy: Policy) -> int:
-    """Rows that go through a network at once."""
-    if not on_cpu():
-        return _ACCELERATOR_IMAGE_CHUNK if policy.grouping.images else _ACCELERATOR_CHUNK
-    return _IMAGE_CHUNK if policy.grouping.images else _CHUNK
-
-
 def make_batch(
     experience: Experience,
     policy: Policy,
     critic: ScaledCritic | None,
     algorithm: Algorithm,
     key: Array,
-    *,
-    full: bool = False,
+    executor: Executor,
 ) -> Batch:
     batch = Batch(
         experience.reward,
@@ -66,7 +55,7 @@ def make_batch(
         batch = batch._replace(score_norms=score_norms(policy.actor, samples, columns))
     if critic is None:
         return batch
-    values = critic_values(experience, policy, critic, key, chunk_size(policy), full)
+    values = critic_values(experience, policy, critic, key, executor)
     return batch._replace(**values._asdict())
 
 
@@ -75,14 +64,13 @@ def critic_values(
     policy: Policy,
     scaled: ScaledCritic,
     key: Array,
-    chunk: int,
-    full: bool = False,
+    executor: Executor,
 ) -> Values:
     critic, return_scale = scaled
     flat, shape = experience.flat(), experience.valid.shape
-    steps = Rows.where(flat.valid, full=full)
+    steps = executor.rows(flat.valid)
 
-    def state_values(seen: Any, wanted: Rows, key: Array, chunk: int, devices: int = 1) -> Array:
+    def state_values(seen: Any, wanted: Rows, key: Array, executor: Executor) -> Array:
         def evaluate(rows: Rows) -> Array:
             return critic.state_value(
                 policy.inputs(*rows.take(seen)),
@@ -90,21 +78,21 @@ def critic_values(
                 jax.random.fold_in(key, rows.index[0]),
             )
 
-        return return_scale * map_rows(wanted, evaluate, chunk, devices).reshape(shape)
+        return return_scale * executor.map_rows(evaluate, wanted).reshape(shape)
 
     def action_values(rows: Rows) -> Array:
         return critic(policy.inputs(*rows.take(flat.seen)), rows.take(flat.action))
 
-    keys, devices = jax.random.split(key), collectives.devices_for(flat.valid.size, critic)
-    values = state_values(flat.seen, steps, keys[0], chunk, devices)
+    keys = jax.random.split(key)
+    values = state_values(flat.seen, steps, keys[0], executor)
     # A successor's value is the next row's, unless a time limit or the rollout's end came between.
     follows = shift_up(experience.valid, 1) & ~experience.ended
     cut = experience.valid & ~follows & ~experience.terminated
-    few = min(max(2 * shape[1], _FEWEST_ROWS), chunk)
+    few = Executor(min(max(2 * shape[1], _FEWEST_ROWS), executor.chunk))
     cut_values = state_values(flat.seen_next, Rows.where(cut.ravel()), keys[1], few)
     q_values = None
     if scaled.kind == "q":
-        q_values = return_scale * map_rows(steps, action_values, chunk, devices).reshape(shape)
+        q_values = return_scale * executor.map_rows(action_values, steps).reshape(shape)
     return Values(values, jnp.where(follows, shift_up(values, 1), cut_values), q_values)
 
 

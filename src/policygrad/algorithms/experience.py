@@ -1,22 +1,24 @@
-"""The record of experience, and what else both collectors share."""
+"""The record of experience, which both collectors return."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from array_api_compat import array_namespace
 
 from policygrad.estimators.arrays import Array
-from policygrad.policies.policy import Policy
 
 SEGMENT = 16
 """Whole episodes are collected this many rows at a time."""
 
 
 class Experience(NamedTuple):
-    """NumPy or JAX arrays of shape [T, N, ...]. A column is a copy, or a whole episode."""
+    """One batch, as NumPy or JAX arrays of shape [steps, columns, ...].
+
+    A column is one copy of the environment, or one whole episode. `batch._replace(reward=...)`
+    gives a changed batch, and rows that are not `valid` are left out of the update.
+    """
 
     observation: Array
     """One array, or a tuple with one for each leaf of the space."""
@@ -59,47 +61,6 @@ class Experience(NamedTuple):
 
     def flat(self) -> "Experience":
         return self.map(lambda field: field.reshape(math.prod(field.shape[:2]), *field.shape[2:]))
-
-
-class Learner(Protocol):
-    """What a collector gathers experience for. It is a pytree."""
-
-    metric_count: ClassVar[int]
-
-    @property
-    def policy(self) -> Policy: ...
-    @property
-    def steps(self) -> Array: ...
-    @property
-    def finite(self) -> Array: ...
-
-    def learn(self, experience: Experience, *, full: bool) -> tuple[Self, Array]:
-        """The learner after one update, and a row of metrics. `full` says that all is valid."""
-
-
-AnyLearner = TypeVar("AnyLearner", bound=Learner)
-
-
-class Collector(Protocol):
-    def centred(self, policy: Policy) -> Policy:
-        """The untrained policy with its origins at the first observation, where it needs any."""
-
-    def collect(self, policy: Policy) -> Experience:
-        """The next batch."""
-
-    def prepare(self, learner: Learner) -> None:
-        """Compile what `advance` will run."""
-
-    def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
-        """Collect and learn some batches, starting none once `until` steps are reached."""
-
-    def snapshot(self) -> Callable[[], dict[str, np.ndarray]]:
-        """Where it stands now. Cheap, until the function is called for the arrays."""
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Go back there. Returns a flag for each copy that had to begin a new episode instead."""
-
-    def close(self) -> None: ...
 
 
 def segment_keys(key: Array, segment: int | Array) -> Array:

@@ -1,31 +1,29 @@
 """What is logged of each update."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from policygrad.algorithms.experience import Experience
-from policygrad.algorithms.noise import GradientNoise
 from policygrad.backend.jit import unrolling
 
-
-class Metrics(NamedTuple):
-    """One row of the training log. NaN stands for "none this time"."""
-
-    batch_steps: Any
-    episodes: Any
-    episode_return: Any
-    episode_length: Any
-    learning_rate: Any
-    entropy: Any
-    approx_kl: Any
-    clip_fraction: Any
-    gradient_snr: Any
-    noise_scale: Any
-    value_loss: Any = jnp.nan
-    explained_variance: Any = jnp.nan
+METRICS = (
+    "batch_steps",
+    "episodes",
+    "episode_return",
+    "episode_length",
+    "learning_rate",
+    "entropy",
+    "approx_kl",
+    "clip_fraction",
+    "gradient_snr",
+    "noise_scale",
+    "value_loss",
+    "explained_variance",
+)
+"""The columns of the training log. NaN stands for "none this time"."""
 
 
 def running_returns(experience: Experience, carried: Array, gamma: float) -> tuple[Array, Array]:
@@ -43,33 +41,19 @@ def running_returns(experience: Experience, carried: Array, gamma: float) -> tup
     return jax.lax.scan(add, carried, (experience.reward, experience.ended), unroll=unrolling(32))
 
 
-def summarize(
-    experience: Experience,
-    returns: Array,
-    learning_rate: Array | float,
-    diagnostics: Array,
-    noise: GradientNoise,
-) -> Metrics:
+def episode_metrics(experience: Experience, returns: Array) -> dict[str, Any]:
     finished, lengths = experience.valid & experience.ended, experience.step + 1.0
     if experience.report is not None:
         totals, recorded = experience.report[..., 0], experience.report[..., 1]
         finished &= recorded >= 0
         returns = jnp.where(recorded > 0, totals, returns)
         lengths = jnp.where(recorded > 0, recorded, lengths)
-    entropy, approx_kl, clip_fraction = diagnostics
-    gradient_snr, noise_scale = noise.figures()
-    return Metrics(
-        batch_steps=jnp.sum(experience.valid),
-        episodes=jnp.sum(finished),
-        episode_return=jnp.mean(returns, where=finished),
-        episode_length=jnp.mean(lengths, where=finished),
-        learning_rate=learning_rate,
-        entropy=entropy,
-        approx_kl=approx_kl,
-        clip_fraction=clip_fraction,
-        gradient_snr=gradient_snr,
-        noise_scale=noise_scale,
-    )
+    return {
+        "batch_steps": jnp.sum(experience.valid),
+        "episodes": jnp.sum(finished),
+        "episode_return": jnp.mean(returns, where=finished),
+        "episode_length": jnp.mean(lengths, where=finished),
+    }
 
 
 def explained_variance(predictions: Array, targets: Array, valid: Array) -> Array:

@@ -9,8 +9,9 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
-from policygrad.algorithms.descent import Descent, Loss
-from policygrad.algorithms.rows import Rows, shuffle_draws, sum_over
+from policygrad.algorithms.descent import Loss, Terms
+from policygrad.algorithms.executor import Executor
+from policygrad.algorithms.rows import Rows, shuffle_draws
 from policygrad.algorithms.samples import Samples
 from policygrad.policies.policy import Actor
 
@@ -25,13 +26,13 @@ def natural_step(
     samples: Samples,
     rows: Rows,
     limit: Array | float,
-    descent: Descent,
     key: Array,
-) -> tuple[Actor, Array]:
+    executor: Executor,
+) -> tuple[Actor, dict[str, Array]]:
     """`limit` is on a sample's mean KL. Also returns the mean diagnostics after the step."""
-    (start, unflatten), chunk = ravel_pytree(actor), descent.chunk
+    (start, unflatten), chunk = ravel_pytree(actor), executor.chunk
 
-    def losses(parameters: Array, part: Samples) -> tuple[Array, Array]:
+    def losses(parameters: Array, part: Samples) -> Terms:
         return loss(unflatten(parameters), part)
 
     def divergences(parameters: Array, part: Samples) -> Array:
@@ -47,7 +48,7 @@ def natural_step(
         return jax.tree.map(of, terms(parameters, part.take(samples)))
 
     slope = jax.value_and_grad(lambda at, part: share(losses, at, part, rows.count)[0])
-    before, gradient = sum_over(rows, lambda part: slope(start, part), chunk, descent.sharded)
+    before, gradient = executor.sum_rows(lambda part: slope(start, part), rows)
 
     # Some rows are enough for the curvature, since the search below sees them all.
     some, most = rows, min(chunk, _CURVATURE_ROWS)
@@ -66,15 +67,13 @@ def natural_step(
         tries = last[0] + 1
         # When no try succeeds, the policy stays.
         moved = start - jnp.where(tries > _MOST_TRIES, 0.0, _SHRINK ** (tries - 1.0) * whole)
-        (after, diagnostics), kl = sum_over(
-            rows,
+        (after, diagnostics), kl = executor.sum_rows(
             lambda part: [share(terms, moved, part, rows.count) for terms in (losses, divergences)],
-            chunk,
-            descent.sharded,
+            rows,
         )
         return tries, (tries > _MOST_TRIES) | ((after < before) & (kl <= limit)), moved, diagnostics
 
-    blank = jnp.zeros_like(jax.eval_shape(attempt, (0,))[-1])
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, (0,))[-1])
     *_, moved, diagnostics = jax.lax.while_loop(
         lambda at: ~at[1], attempt, (0, False, start, blank)
     )

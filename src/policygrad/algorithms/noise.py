@@ -31,7 +31,14 @@ class GradientNoise(NamedTuple):
         return GradientNoise(jnp.zeros((), jnp.int32), jnp.zeros(3, jnp.float32))
 
     def after(
-        self, descent: Descent, loss: Loss, actor: Actor, samples: Any, valid: Array, steps: Array
+        self,
+        descent: Descent,
+        loss: Loss,
+        actor: Actor,
+        samples: Any,
+        valid: Array,
+        steps: Array,
+        chunk: int,
     ) -> "GradientNoise":
         """With this update counted, and its batch read if that is due."""
         if valid.shape[1] < 2:
@@ -40,8 +47,8 @@ class GradientNoise(NamedTuple):
 
         def with_reading(readings: Array, sums: Array) -> Array:
             most = _CHUNK if on_cpu() else -(-valid.size // _MOST_GROUPS)
-            chunk = min(descent.chunk, descent.batch_size or most, most)
-            signal, noise = _read(loss, actor, samples, valid & (readings == 0), chunk)
+            size = min(chunk, descent.batch_size or most, most)
+            signal, noise = _read(loss, actor, samples, valid & (readings == 0), size)
             return _MEMORY * sums + jnp.stack([signal, noise, noise * steps])
 
         # Not `cond`, which runs both branches when seeds are vmapped. The count is used above so
@@ -49,11 +56,12 @@ class GradientNoise(NamedTuple):
         sums = jax.lax.fori_loop(0, due.astype(jnp.int32), with_reading, self.sums)
         return GradientNoise(self.updates + 1, sums)
 
-    def figures(self) -> tuple[Array, Array]:
+    def metrics(self) -> dict[str, Array]:
         """The signal-to-noise ratio, and the batch size in steps at which it would be 1."""
         signal, noise, noise_of_a_step = self.sums
         ratio = jnp.where(noise > 0, jnp.maximum(signal, 0) / noise, jnp.nan)
-        return ratio, jnp.where(signal > 0, noise_of_a_step / signal, jnp.nan)
+        scale = jnp.where(signal > 0, noise_of_a_step / signal, jnp.nan)
+        return {"gradient_snr": ratio, "noise_scale": scale}
 
 
 def _read(loss: Loss, actor: Actor, samples: Any, valid: Array, chunk: int) -> tuple[Array, Array]:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from policygrad.backend import collectives
 from policygrad.backend.jit import unrolling
 
 _SHUFFLE_ROUNDS = 24
@@ -41,9 +40,8 @@ class Rows(eqx.Module):
             self.index.at[places].get(mode="clip"), jnp.clip(self.count - number * size, 0, size)
         )
 
-    def dealt(self) -> "Rows":
-        """This device's rows. Dealt in turn, so that padding leaves none of them idle."""
-        number, shards = collectives.shard_number(), collectives.shards()
+    def dealt(self, number: Any, shards: int) -> "Rows":
+        """The rows of one shard. They are dealt in turn, so that padding leaves no shard idle."""
         places = number + shards * jnp.arange(-(-self.index.size // shards))
         count = (self.count - number + shards - 1) // shards
         return Rows(self.index.at[places].get(mode="clip"), count)
@@ -109,10 +107,8 @@ def shuffle_draws(key: Array, shuffles: int) -> Array:
     return jax.random.bits(key, (shuffles, _SHUFFLE_ROUNDS, 2), jnp.uint32)
 
 
-def sum_over(rows: Rows, function: Callable[[Rows], Any], chunk: int, sharded: bool) -> Any:
-    """Add up `function` over chunks of the rows. If `sharded`, each device takes some of them."""
-    if sharded:
-        return collectives.psum(sum_over(rows.dealt(), function, chunk, False))
+def sum_over(rows: Rows, function: Callable[[Rows], Any], chunk: int) -> Any:
+    """Add up `function` over chunks of the rows."""
     if rows.index.size <= chunk:
         return function(rows)
     return _add_up(lambda number: function(rows.part(number, chunk)), rows.parts(chunk))
@@ -125,20 +121,17 @@ def _add_up(term: Callable[[Array | int], Any], count: Array) -> Any:
     )
 
 
-def map_rows(rows: Rows, function: Callable[[Rows], Array], chunk: int, devices: int = 1) -> Array:
-    """One number from `function` for each of the rows, and 0 for the rest of the batch.
-
-    Several devices take the chunks in turn.
-    """
+def map_rows(
+    rows: Rows, function: Callable[[Rows], Array], chunk: int, first: Any = 0, stride: int = 1
+) -> Array:
+    """One number from `function` for each row in every `stride`th chunk, and 0 for the rest."""
     size = rows.index.size
     chunk = min(chunk, size)
 
-    first, parts = collectives.shard_number() if devices > 1 else 0, rows.parts(chunk)
-
     def fill(number: Array, results: Array) -> Array:
-        part = rows.part(first + devices * number, chunk)
+        part = rows.part(first + stride * number, chunk)
         return results.at[jnp.where(part.mask(), part.index, size)].set(function(part), mode="drop")
 
-    turns = (parts - first + devices - 1) // devices
+    turns = (rows.parts(chunk) - first + stride - 1) // stride
     results: Array = jax.lax.fori_loop(0, turns, fill, jnp.zeros(size, jnp.float32))
-    return collectives.psum(results) if devices > 1 else results
+    return results

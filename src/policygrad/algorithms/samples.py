@@ -18,15 +18,17 @@ class Samples(NamedTuple):
     inputs: Inputs
     action: Array
     old_log_prob: Array
-    signal: Array
-    """The estimator's weight for the policy, and the value target for the critic."""
+    advantage: Any
+    """What the estimator gives: the factor of each step's ∇log π."""
+    target: Any = None
+    """What the critic should predict."""
     starts: Array | None = None
     """Where an episode begins within a window."""
     valid: Array | None = None
 
     @staticmethod
-    def of(policy: Policy, flat: Experience, signal: Any) -> "Samples":
-        return Samples(policy.inputs(*flat.seen), flat.action, flat.log_prob, signal)
+    def of(policy: Policy, flat: Experience, advantage: Any) -> "Samples":
+        return Samples(policy.inputs(*flat.seen), flat.action, flat.log_prob, advantage)
 
     def in_windows(self, rows: Array, starts: Array, valid: Array) -> "Samples":
         """These steps regrouped as `rows`. A window keeps only its first step's memory."""

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
@@ -25,10 +26,14 @@ def shards() -> int:
     return int(jax.sharding.get_abstract_mesh().shape.get(SHARDS, 1))
 
 
+def devices() -> int:
+    return max(int(jax.sharding.get_abstract_mesh().size), 1)
+
+
 def devices_for(rows: int, network: Any) -> int:
     """How many devices share the work of passing that many rows through the network."""
     work = rows * sum(leaf.size for leaf in jax.tree.leaves(network))
-    return max(jax.sharding.get_abstract_mesh().size, 1) if work >= _WORTH_A_MESSAGE else 1
+    return devices() if work >= _WORTH_A_MESSAGE else 1
 
 
 def shard_number() -> Any:
@@ -68,27 +73,28 @@ def psum(tree: Tree) -> Tree:
     return total
 
 
-def side_by_side(
-    first: Callable[[], Tree], second: Callable[[], Other], like: tuple[Tree, Other]
-) -> tuple[Tree, Other]:
-    """Both results, from a device each. `like` has their shapes, and only 32-bit numbers."""
-    mesh = jax.sharding.get_abstract_mesh()
-    if mesh.size < 2:
+def side_by_side(first: Callable[[], Tree], second: Callable[[], Other]) -> tuple[Tree, Other]:
+    """Both results, from a device each."""
+    if devices() < 2:
         return first(), second()
-    axis, (models, unpacks) = _axis_name(), zip(*map(_packed, like), strict=True)
-    width = max(model.size for model in models)
+    unpacks: list[Callable[[Array], Any]] = []
 
-    def message(task: Callable[[], Any]) -> Array:
-        vector = _packed(task())[0]
-        return jnp.pad(vector, (0, width - vector.size))
+    def flat(task: Callable[[], Any]) -> Array:
+        vector, unpack = _packed(task())
+        unpacks.append(unpack)
+        return vector
 
-    tasks = [
-        partial(message, first),
-        partial(message, second),
-        partial(jnp.zeros, width, "float32"),
-    ]
-    rows = jax.lax.all_gather(jax.lax.switch(jax.lax.axis_index(axis), tasks[: mesh.size]), axis)
-    return unpacks[0](rows[0, : models[0].size]), unpacks[1](rows[1, : models[1].size])
+    # Each is traced beforehand, since the branches of a switch must agree on a size.
+    traced = [jax.make_jaxpr(partial(flat, task))() for task in (first, second)]
+    sizes, axis = [each.out_avals[0].size for each in traced], _axis_name()
+
+    def message(task: Any, size: int) -> Array:
+        return jnp.pad(jax.extend.core.jaxpr_as_fun(task)()[0], (0, max(sizes) - size))
+
+    tasks = [partial(message, *each) for each in zip(traced, sizes, strict=True)]
+    tasks += [partial(jnp.zeros, max(sizes), "float32")] * (devices() > 2)
+    rows = jax.lax.all_gather(jax.lax.switch(jax.lax.axis_index(axis), tasks), axis)
+    return unpacks[0](rows[0, : sizes[0]]), unpacks[1](rows[1, : sizes[1]])
 
 
 def _axis_name() -> Any:
@@ -101,12 +107,13 @@ def _fits_a_float(array: Array) -> bool:
 
 def _packed(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     """As one vector of floats, in which whole numbers keep their bits, and the way back."""
+    types = jax.tree.map(lambda array: array.dtype, tree)
 
     def to_floats(array: Array) -> Array:
-        return array.astype(jnp.float32) if array.dtype == bool else array.view(jnp.float32)
+        return array.view(jnp.float32) if array.dtype.itemsize == 4 else array.astype(jnp.float32)
 
-    def from_floats(array: Array, model: Array) -> Array:
-        return array != 0 if model.dtype == bool else array.view(model.dtype)
+    def from_floats(array: Array, dtype: Any) -> Array:
+        return array.view(dtype) if dtype.itemsize == 4 else array.astype(dtype)
 
     vector, unravel = ravel_pytree(jax.tree.map(to_floats, tree))
-    return vector, lambda packed: jax.tree.map(from_floats, unravel(packed), tree)
+    return vector, lambda packed: jax.tree.map(from_floats, unravel(packed), types)

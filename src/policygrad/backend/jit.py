@@ -38,6 +38,8 @@ def jit(function: Function) -> Function:
 
     def run(*inputs: Any) -> Any:
         leaves, structure = jax.tree.flatten(inputs)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):  # inside a user's program
+            return function(*inputs)
         meshes = (getattr(getattr(leaf, "sharding", None), "mesh", None) for leaf in leaves)
         with jax.enable_x64(False):  # the rest of the user's program may have it on
             return compiled_for(structure, next(filter(None, meshes), None), on_cpu())(*inputs)

@@ -18,7 +18,11 @@ class MismatchError(ValueError):
 
 def named(tree: Any) -> dict[str, NDArray[Any]]:
     """Each leaf by its place in the tree, as in `actor.network.weights.0`."""
-    return {name_of(path): numbers(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {name: numbers(leaf) for name, leaf in by_name(tree).items()}
+
+
+def by_name(tree: Any) -> dict[str, Any]:
+    return {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def name_of(path: Any) -> str:

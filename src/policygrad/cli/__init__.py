@@ -15,6 +15,7 @@ from policygrad.cli.measure import measure
 from policygrad.cli.report import report
 from policygrad.cli.train import train
 from policygrad.cli.tune import tune
+from policygrad.config.translations import translation
 from policygrad.errors import UsageError, WorkerError, exit_status
 
 
@@ -36,7 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.ClickException as error:
-        _fail(UsageError(error.format_message()))
+        advice = isinstance(error, click.NoSuchOption) and translation(error.option_name)
+        _fail(UsageError(advice or error.format_message()))
     except (UsageError, WorkerError) as error:
         _fail(error)
     except click.Abort:

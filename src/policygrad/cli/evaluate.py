@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from policygrad.cli.common import running, score_line, show
-from policygrad.cli.options import BEST, JSON, OWN_NETWORK, flags
+from policygrad.cli.options import BEST, JSON, OWN_CODE, flags
 from policygrad.config.train import PLAY_SETTINGS, TrainConfig
 from policygrad.runs.pages.numbers import score
 
@@ -15,7 +15,7 @@ from policygrad.runs.pages.numbers import score
     params=[
         click.Argument(["run"]),
         click.Option(["--env"], metavar="ENV", help="Needed where it is your code. [the run's]"),
-        OWN_NETWORK,
+        *OWN_CODE,
         BEST,
         click.Option(
             ["--episodes"],

@@ -3,7 +3,7 @@
 import click
 
 from policygrad.cli.common import running, show
-from policygrad.cli.options import BEST, JSON, OWN_NETWORK
+from policygrad.cli.options import BEST, JSON, OWN_CODE
 
 
 @click.command(
@@ -11,16 +11,16 @@ from policygrad.cli.options import BEST, JSON, OWN_NETWORK
         click.Argument(["run"]),
         click.Argument(["file"], metavar="FILE.onnx"),
         BEST,
-        OWN_NETWORK,
+        *OWN_CODE,
         JSON,
     ]
 )
-def export(run: str, file: str, best: bool, network: str | None, as_json: bool) -> None:
+def export(run: str, file: str, best: bool, as_json: bool, **code: str | None) -> None:
     """Write a saved policy as ONNX: from raw observations to greedy actions."""
     with running():
         from policygrad.deploy import export as exporting
 
-        signature = exporting.export(run, file, network=network, best=best)._asdict()
+        signature = exporting.export(run, file, best=best, **code)._asdict()
     result = {
         side: {name: port._asdict() for name, port in ports.items()}
         for side, ports in signature.items()

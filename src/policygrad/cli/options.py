@@ -9,9 +9,10 @@ from policygrad.config.settings import SWITCH, declared
 
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object on stdout.")
 BEST = click.Option(["--best"], is_flag=True, help="Take the policy that scored best in training.")
-OWN_NETWORK = click.Option(
-    ["--network"], metavar="FILE.py:NAME", help="Needed where it is your code."
-)
+OWN_CODE = [
+    click.Option([flag], metavar="FILE.py:NAME", help="Needed where it is your code.")
+    for flag in ("--network", "--distribution")
+]
 
 
 def flags(

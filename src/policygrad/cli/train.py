@@ -11,7 +11,7 @@ from policygrad.config.algorithm import DEFAULT_STEPS, PRESETS, Algorithm, confi
 from policygrad.config.train import TrainConfig, plan
 from policygrad.estimators import LADDER
 from policygrad.runs.pages.numbers import score
-from policygrad.usercode import runs_code
+from policygrad.usercode import names_code, runs_code
 
 if TYPE_CHECKING:
     from policygrad.training.run import Run
@@ -122,9 +122,10 @@ def _summary(run: "Run") -> str:
     if runs_code(run.env):
         evaluate += ["--env", run.env]
     load = repr(str(run.path))
-    if run.algorithm.own_network:
-        evaluate += ["--network", run.algorithm.network]
-        load += f", network={run.algorithm.network!r}"
+    for name in ("network", "distribution"):
+        if names_code(code := str(getattr(run.algorithm, name))):
+            evaluate += [f"--{name}", code]
+            load += f", {name}={code!r}"
     remembers = run.policy.actor.network.memory_size
     arguments = "obs" + ", state" * bool(remembers)
     arguments += ", action_masks=mask" * (run.policy.spaces.masks in ("info", "method"))

@@ -19,6 +19,7 @@ from policygrad.config.settings import (
     checked,
     choice,
     declared,
+    or_code,
     real,
     setting,
     whole,
@@ -27,7 +28,7 @@ from policygrad.errors import UsageError, unknown
 from policygrad.estimators import BASELINES, CREDITS, LADDER, Baseline, Credit, Estimator, constant
 
 MAX_BATCH_STEPS = 2**24
-_MAX_BATCH_BYTES = 2**31
+_MAX_BATCH_BYTES, _LATE_STEP = 2**31, 10**9
 _NETWORKS = ("mlp", "gru", "cnn")
 NETWORK_SETTINGS = (
     "network",
@@ -36,18 +37,36 @@ NETWORK_SETTINGS = (
     "activation",
     "log_std_init",
     "normalize_observations",
+    "distribution",
 )
-
-
-def _read_network(value: Any) -> Any:
-    if callable(value) or usercode.names_code(str(value)):
-        return value
-    return choice(*_NETWORKS).read(value)
-
-
-NETWORK = Kind(
-    "|".join(_NETWORKS), f"one of {', '.join(_NETWORKS)}, or FILE.py:NAME", _read_network
+CRITIC_SETTINGS = ("critic_network", "critic_net_arch", "critic_activation", "share_encoder")
+SCHEDULED = ("learning_rate", "critic_learning_rate", "clip_range", "ent_coef")
+CODE_SETTINGS = (
+    *SCHEDULED,
+    "estimator",
+    "objective",
+    "extra_loss",
+    "optimizer",
+    "critic_optimizer",
+    "network",
+    "critic_network",
+    "distribution",
 )
+"""Those that may be the user's own code."""
+
+_FUNCTION = "Callable[..., Any]"
+_ACTIVATION = choice("tanh", "relu")
+_ESTIMATOR = dataclasses.replace(NAME, annotation=f"str | Estimator | Credit | {_FUNCTION}")
+_BASELINE = dataclasses.replace(NAME, annotation="str | float | Baseline")
+_NO_VALUE = Kind("FILE.py:NAME", "", choice().read, "")
+
+
+def _or_own(kind: Kind, annotation: str = _FUNCTION) -> Kind:
+    return or_code(kind, "your own, as FILE.py:NAME or a Python object", annotation)
+
+
+def _or_schedule(kind: Kind) -> Kind:
+    return or_code(kind, "a schedule", "Callable[[Any], Any]")
 
 
 @dataclass(frozen=True)
@@ -62,67 +81,105 @@ class Algorithm:
     given: Mapping[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     """The settings that were chosen, as opposed to left to their defaults."""
 
-    estimator: Estimator = setting(NAME, "One of those below, or FILE.py:NAME.")
-    baseline: str | float | Baseline | None = setting(
-        NAME, f"Replaces the estimator's baseline: {', '.join(BASELINES)}, or a number."
+    estimator: Estimator = setting(
+        _ESTIMATOR, "How each step's advantage is estimated: a rung's name, or your own."
     )
-    gamma: float = setting(between(0, 1), "Discount: 1 under a Monte Carlo estimator.", 0.99)
-    gae_lambda: float = setting(between(0, 1), "λ of GAE and of λ value targets.", 0.95)
-    td_steps: int = setting(whole(1, 10**6), "Rewards before the n-step estimator bootstraps.", 5)
-    discount_steps: bool = setting(SWITCH, "Give step t the factor γ^t.", False)
+    baseline: str | float | Baseline | None = setting(
+        _BASELINE, f"Replaces the estimator's baseline: {', '.join(BASELINES)}, or a number."
+    )
+    gamma: float = setting(between(0, 1), "The discount. A Monte Carlo estimator makes it 1.", 0.99)
+    gae_lambda: float = setting(between(0, 1), "The λ of GAE, and of λ value targets.", 0.95)
+    td_steps: int = setting(
+        whole(1, 10**6), "How many rewards the n-step estimator adds before it bootstraps.", 5
+    )
+    discount_steps: bool = setting(SWITCH, "Multiply the advantage of step t by γ^t.", False)
     value_target: str = setting(
         choice("mc", "td", "lambda"),
-        "What the critic is fitted to: mc under a Monte Carlo estimator, else lambda.",
+        "What the critic is fitted to. A Monte Carlo estimator makes it mc.",
         "lambda",
     )
 
-    n_envs: int = setting(whole(1, 2**20), "Environment copies.", 16)
-    n_steps: int = setting(whole(1, 2**20), "Steps of each copy in a batch.", 128)
+    n_envs: int = setting(whole(1, 2**20), "How many copies of the environment are stepped.", 16)
+    n_steps: int = setting(whole(1, 2**20), "How many steps each copy adds to a batch.", 128)
     episodes: int | None = setting(
-        whole(1, 2**20), "Whole episodes in a batch, in place of n_steps: 16 where needed."
+        whole(1, 2**20),
+        "Make a batch of this many whole episodes, in place of n_steps. It is 16 where the "
+        "estimator needs whole episodes.",
     )
 
-    objective: str = setting(choice("score", "ratio", "clipped"), "What a step climbs.", "score")
-    clip_range: float = setting(POSITIVE, "ε of the clipped objective.", 0.2)
-    ent_coef: float = setting(NON_NEGATIVE, "Weight of the entropy bonus.", 0.0)
-    normalize_advantage: bool = setting(SWITCH, "Standardise each batch's weights.", False)
+    objective: Any = setting(
+        _or_own(choice("score", "ratio", "clipped")),
+        "What the policy climbs. Your own takes log_probs, old_log_probs and advantages.",
+        "score",
+    )
+    extra_loss: Any = setting(
+        _or_own(_NO_VALUE), "A function of LossInputs whose result is added to the policy's loss."
+    )
+    clip_range: Any = setting(
+        _or_schedule(POSITIVE), "How far the clipped objective lets a probability ratio move.", 0.2
+    )
+    ent_coef: Any = setting(_or_schedule(NON_NEGATIVE), "The weight of the entropy bonus.", 0.0)
+    normalize_advantage: bool = setting(SWITCH, "Standardise each batch's advantages.", False)
 
-    optimizer: str = setting(
-        choice("adam", "sgd", "natural"),
-        "The policy's. sgd is the plain step θ ← θ + α·ĝ, and natural is TRPO's.",
+    optimizer: Any = setting(
+        _or_own(choice("adam", "sgd", "natural"), "GradientTransformation"),
+        "The policy's optimiser, or any from Optax. sgd is the plain step, and natural is TRPO's.",
         "adam",
     )
-    target_kl: float = setting(POSITIVE, "The natural step's limit on its KL, at the start.", 0.01)
-    learning_rate: float = setting(
-        NON_NEGATIVE, "The policy's α at the start: 0.0003 under a Q critic.", 1e-3
+    critic_optimizer: Any = setting(
+        _or_own(choice("adam"), "GradientTransformation"),
+        "The critic's optimiser. It is Adam, or the policy's if that is from Optax.",
     )
-    critic_learning_rate: float = setting(
-        NON_NEGATIVE, "The critic's, which always uses Adam.", 1e-3
+    target_kl: float | None = setting(
+        POSITIVE,
+        "Stop a batch's epochs once the policy's KL passes 1.5 times this. Under TRPO, it limits "
+        "the natural step.",
+    )
+    learning_rate: Any = setting(
+        _or_schedule(NON_NEGATIVE), "The policy's learning rate. A Q critic makes it 0.0003.", 1e-3
+    )
+    critic_learning_rate: Any = setting(
+        _or_schedule(NON_NEGATIVE), "The critic's learning rate.", 1e-3
     )
     lr_schedule: str = setting(
-        choice("linear", "constant"), "Rates fall to 0, or stay, as under sgd.", "linear"
+        choice("linear", "constant"),
+        "Whether rates that are numbers fall to 0 over the run. sgd makes it constant.",
+        "linear",
     )
     max_grad_norm: float = setting(
-        LIMIT,
-        "Clips each network's gradient. Off under sgd.",
-        0.5,
+        LIMIT, "Clip each network's gradient to this length. sgd turns that off.", 0.5
     )
-    n_epochs: int = setting(whole(1, 1000), "Passes over a batch: under trpo, the critic's.", 1)
+    n_epochs: int = setting(
+        whole(1, 1000), "How many passes are made over a batch. Under TRPO, only the critic's.", 1
+    )
     batch_size: int | None = setting(
-        whole(1, MAX_BATCH_STEPS), "Steps in a minibatch; without it, the whole batch."
+        whole(1, MAX_BATCH_STEPS), "The steps in a minibatch. Without it, the whole batch is one."
     )
 
     network: Any = setting(
-        NETWORK, "Or FILE.py:NAME. Without it, images get a CNN and the rest an MLP."
+        _or_own(choice(*_NETWORKS)),
+        "The networks. Without it, images get a CNN and the rest an MLP.",
     )
-    memory_size: int = setting(whole(1, 4096), "Units in the gru network's memory.", 64)
+    memory_size: int = setting(whole(1, 4096), "The units in the gru network's memory.", 64)
     bptt_steps: int = setting(
-        whole(1, 2**20), "Steps that a memory's gradient spans; whole episodes are never cut.", 32
+        whole(1, 2**20), "How many steps a memory's gradient spans. Whole episodes are not cut.", 32
     )
-    net_arch: tuple[int, ...] = setting(WIDTHS, "Hidden layers of policy and critic.", (64, 64))
-    activation: str = setting(choice("tanh", "relu"), "Of the hidden layers.", "tanh")
+    net_arch: tuple[int, ...] = setting(WIDTHS, "The widths of the hidden layers.", (64, 64))
+    activation: str = setting(_ACTIVATION, "The activation of the hidden layers.", "tanh")
+    critic_network: Any = setting(_or_own(choice("mlp")), "The critic's network, if it differs.")
+    critic_net_arch: tuple[int, ...] | None = setting(
+        WIDTHS, "The critic's widths, if they differ."
+    )
+    critic_activation: str | None = setting(_ACTIVATION, "The critic's activation, if it differs.")
+    share_encoder: bool = setting(SWITCH, "Let the policy and the critic share one CNN.", False)
+    vf_coef: float = setting(NON_NEGATIVE, "The weight of the critic's loss on a shared CNN.", 0.5)
+    distribution: Any = setting(
+        _or_own(choice("gaussian", "squashed", "beta")),
+        "The distribution of Box actions.",
+        "gaussian",
+    )
     log_std_init: float = setting(
-        between(-10, 5), "A Gaussian policy's first log deviation; bounds are ±1.", -0.7
+        between(-10, 5), "A Gaussian's first log deviation, where the action's bounds are ±1.", -0.7
     )
     normalize_observations: bool = setting(SWITCH, "Standardise Box observations.", True)
     normalize_returns: bool = setting(SWITCH, "Learn in units of the typical return.", True)
@@ -131,9 +188,41 @@ class Algorithm:
     def own_network(self) -> bool:
         return self.network not in (None, *_NETWORKS)
 
+    @property
+    def own_networks(self) -> bool:
+        """Whether the policy's network or the critic's is the user's."""
+        return self.own_network or self.for_critic().own_network
+
+    @property
+    def critics_optimizer(self) -> Any:
+        """The optimiser that the critic ends up with."""
+        return self.critic_optimizer or (self.optimizer if _is_own(self.optimizer) else "adam")
+
+    def for_critic(self) -> "Algorithm":
+        """The algorithm with the critic's settings for a network in place of the policy's."""
+        own = {
+            name: getattr(self, f"critic_{name}") for name in ("network", "net_arch", "activation")
+        }
+        return dataclasses.replace(self, **{k: v for k, v in own.items() if v is not None})
+
+
+def _is_own(part: Any) -> bool:
+    return not isinstance(part, str) or usercode.names_code(part)
+
+
+def checked_schedule(name: str, schedule: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Refuse a schedule for Stable-Baselines3, whose argument falls from 1 to 0."""
+    first, second, late = (float(schedule(steps)) for steps in (0, 1, _LATE_STEP))
+    if first < second and math.isclose(late - first, _LATE_STEP * (second - first), rel_tol=0.01):
+        raise UsageError(
+            f"{name} grows to {late:.3g}. A schedule takes the number of optimiser steps so far, "
+            "as in Optax, and not the progress remaining. A plain number falls to 0."
+        )
+    return schedule
+
 
 def most_steps(observation_bytes: int) -> int:
-    """That a batch may hold."""
+    """The most steps that fit in one batch, given a step's size in bytes."""
     return min(MAX_BATCH_STEPS, _MAX_BATCH_BYTES // observation_bytes)
 
 
@@ -174,31 +263,12 @@ PRESETS = {
         objective="ratio",
         normalize_advantage=True,
         optimizer="natural",
+        target_kl=0.01,
         n_epochs=8,
         batch_size=256,
     ),
 }
 DEFAULT_STEPS = {"ppo": 250_000, "a2c": 2_000_000, "reinforce": 4_000_000, "trpo": 250_000}
-
-
-def ppo(**settings: Any) -> Algorithm:
-    """Several epochs of minibatch steps on the clipped objective, with GAE."""
-    return configure("ppo", settings)
-
-
-def a2c(**settings: Any) -> Algorithm:
-    """One step on each short rollout, with GAE."""
-    return configure("a2c", settings)
-
-
-def reinforce(**settings: Any) -> Algorithm:
-    """The textbook algorithm: one step on each batch of whole episodes, with the total return."""
-    return configure("reinforce", settings)
-
-
-def trpo(**settings: Any) -> Algorithm:
-    """One natural-gradient step on each batch, within a limit on its KL, with GAE."""
-    return configure("trpo", settings)
 
 
 def configure(
@@ -208,7 +278,8 @@ def configure(
 ) -> Algorithm:
     """The preset with these settings. Without a preset, the estimator picks its own.
 
-    `beneath` is a file's preset and settings. Those that the others leave no use for are dropped.
+    `beneath` is a file's preset and settings. If the others make one of those irrelevant, as
+    `--algo a2c` does `clip_range`, it is ignored.
     """
     given, filed = _read(settings), _read(beneath[1])
     preset = preset or beneath[0]
@@ -310,6 +381,8 @@ def _implied(algorithm: Algorithm, given: Mapping[str, Any]) -> dict[str, Any]:
         implied["n_envs"] = min(algorithm.n_envs, implied["episodes"])
     if algorithm.optimizer == "sgd":
         implied |= {"lr_schedule": "constant", "max_grad_norm": math.inf}
+    if algorithm.optimizer == "natural":
+        implied["target_kl"] = PRESETS["trpo"].target_kl
     if algorithm.estimator.critic == "q":
         implied["learning_rate"] = 3e-4  # all the signal is the critic's, so it has to stay ahead
     return {name: value for name, value in implied.items() if name not in given}
@@ -327,6 +400,9 @@ def inapplicable(algorithm: Algorithm) -> dict[str, str]:
         f"{algorithm.name} takes one step a batch, since its score objective holds only for the "
         "policy that collected it (ppo takes several)"
     )
+    shared = algorithm.share_encoder and "one optimiser trains both networks (vf_coef weighs them)"
+    brings_rate = "an Optax optimiser brings its own rate"
+    objective = "your own" if _is_own(algorithm.objective) else f"the {algorithm.objective}"
     reasons_against = {
         "n_steps": episodes
         and f"{algorithm.name} with {estimator.name} learns from whole episodes here "
@@ -338,12 +414,24 @@ def inapplicable(algorithm: Algorithm) -> dict[str, str]:
         and estimator.credit != CREDITS["n-step"]
         and f"it is for the n-step estimator, not {estimator.name}",
         "value_target": no_critic,
-        "critic_learning_rate": no_critic,
+        "critic_learning_rate": no_critic
+        or shared
+        or (
+            _is_own(algorithm.critics_optimizer)
+            and f"{brings_rate}, or give critic_optimizer='adam'"
+        ),
+        "critic_optimizer": no_critic or shared,
+        **dict.fromkeys(CRITIC_SETTINGS, no_critic),
+        "vf_coef": not algorithm.share_encoder
+        and "the critic has an optimiser of its own, so critic_learning_rate sets its pace",
+        "log_std_init": algorithm.distribution == "beta"
+        and "the beta distribution has no deviation",
         "clip_range": algorithm.objective != "clipped"
-        and f"the {algorithm.objective} objective does not clip (ppo's does)",
+        and f"{objective} objective does not use it (ppo's does)",
         "batch_size": one_step,
-        "learning_rate": algorithm.optimizer == "natural" and "target_kl sets the natural step",
-        "target_kl": algorithm.optimizer != "natural" and "it is for the natural step of trpo",
+        "learning_rate": (algorithm.optimizer == "natural" and "target_kl sets the natural step")
+        or (_is_own(algorithm.optimizer) and brings_rate),
+        "target_kl": algorithm.optimizer != "natural" and one_step,
         "memory_size": algorithm.network != "gru" and "it is for the gru network",
         "bptt_steps": (episodes and "whole episodes are differentiated through all their steps")
         or (
@@ -360,6 +448,9 @@ def _refuse_nonsense(algorithm: Algorithm, given: Mapping[str, Any]) -> None:
             raise UsageError(f"{name} does not apply: {reason}. Leave it out.")
     if "batch_size" in unused and (algorithm.n_epochs > 1 or algorithm.batch_size):
         raise UsageError(f"n_epochs and minibatches do not apply: {unused['batch_size']}.")
+
+    if algorithm.share_encoder and (algorithm.network == "gru" or algorithm.optimizer == "natural"):
+        raise UsageError("share_encoder works neither with a memory nor with the natural step.")
 
     steps = algorithm.n_envs * algorithm.n_steps
     if episodes:

@@ -12,8 +12,8 @@ from typing import Any
 import tomli_w
 
 from policygrad import usercode
-from policygrad.config.settings import Kind
-from policygrad.errors import UsageError, unknown
+from policygrad.config.settings import Kind, unknown_setting
+from policygrad.errors import UsageError
 from policygrad.files import read_text
 
 DESCRIPTION = "run.json"
@@ -39,7 +39,7 @@ def read_settings(
     for name, value in _flattened(_parsed(path), presets):
         if name not in kinds or name == "config":
             known = kinds.keys() - {"config"}
-            raise unknown(f"setting in {path}:", name, sorted(known), "--help lists them.")
+            raise unknown_setting(f"setting in {path}:", name, sorted(known), "--help lists them.")
         if not usercode.is_stand_in(value):
             value = kinds[name].check(f"{name} in {path}", value)
         is_code = name in code and (value is True or usercode.runs_code(str(value)))

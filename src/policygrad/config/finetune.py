@@ -89,33 +89,41 @@ class FinetuneConfig:
     model: Any = None
     prompts: Any = setting(_anything("FILE"), "A .txt, .jsonl or .csv file.")
     reward: Any = setting(_anything("FILE.py:FUNCTION"), "Scores completions, as in TRL.")
-    total_steps: int = setting(whole(1, 10**8), "Updates.", 100)
+    total_steps: int = setting(whole(1, 10**8), "How many updates to make.", 100)
     seed: int = borrowed(TrainConfig, "seed")
     config: Path | None = borrowed(TrainConfig, "config")
     out: Path | None = borrowed(TrainConfig, "out")
     resume: bool = borrowed(TrainConfig, "resume")
-    eval_prompts: Any = setting(_anything("FILE"), "Kept out of training; scored before and after.")
-    eval_samples: int = setting(whole(1, 1024), "Completions of each of those.", 4)
+    eval_prompts: Any = setting(
+        _anything("FILE"), "Prompts that are only scored, before and after."
+    )
+    eval_samples: int = setting(whole(1, 1024), "How many completions each of those gets.", 4)
     eval_every: int | None = setting(whole(1, 10**8), "Also score them after this many updates.")
 
-    estimator: Any = setting(NAME, "One of those below, or FILE.py:NAME.", "rloo")
-    n_prompts: int = setting(whole(1, 4096), "Prompts in an update.", 4)
-    group_size: int = setting(whole(1, 1024), "Completions of each prompt.", 8)
+    estimator: Any = setting(NAME, "How tokens are weighted: a name, or your own.", "rloo")
+    n_prompts: int = setting(whole(1, 4096), "How many prompts an update has.", 4)
+    group_size: int = setting(whole(1, 1024), "How many completions each prompt gets.", 8)
     kl_coef: float = setting(NON_NEGATIVE, "β of the KL penalty to the starting model.", 0.05)
     max_new_tokens: int = setting(whole(1, 2**17), "The longest completion.", 64)
-    temperature: float = setting(POSITIVE, "Of the policy, and of the starting model.", 1.0)
+    temperature: float = setting(
+        POSITIVE, "The temperature of the policy and the starting model.", 1.0
+    )
     chat: bool | None = setting(SWITCH, "Use the chat template; by default, if there is one.")
 
-    learning_rate: float = setting(NON_NEGATIVE, "Adam's, at the start: 0.0003 with LoRA.", 2e-5)
-    lr_schedule: str = setting(choice("linear", "constant"), "It falls to 0, or stays.", "linear")
-    max_grad_norm: float = setting(LIMIT, "Clips the gradient.", 1.0)
+    learning_rate: float = setting(NON_NEGATIVE, "Adam's first rate. LoRA makes it 0.0003.", 2e-5)
+    lr_schedule: str = setting(
+        choice("linear", "constant"), "Whether the rate falls to 0.", "linear"
+    )
+    max_grad_norm: float = setting(LIMIT, "Clip the gradient to this length.", 1.0)
     lora: bool = setting(SWITCH, "Train low-rank adapters, and not the full weights.", False)
-    lora_rank: int = setting(whole(1, 1024), "Of those adapters.", 16)
+    lora_rank: int = setting(whole(1, 1024), "The rank of those adapters.", 16)
 
     device: str | None = setting(
         dataclasses.replace(TEXT, metavar="NAME"), "cpu, cuda:0, ...; by default a GPU, if any."
     )
-    precision: str = setting(choice("float32", "bfloat16"), "Of matrix products.", "float32")
+    precision: str = setting(
+        choice("float32", "bfloat16"), "The precision of matrix products.", "float32"
+    )
     micro_batch_tokens: int | None = setting(
         whole(1, 2**24),
         "Tokens differentiated at once, to bound memory: 512, or more on a large GPU.",

@@ -44,7 +44,7 @@ def _read_list(value: Any) -> tuple[Any, ...]:
 class MeasureConfig:
     estimators: tuple[Any, ...] | None = setting(
         Kind("A,B", "one estimator or more", _read_list),
-        "Names from below, or FILE.py:NAME; without it, all that apply.",
+        "The estimators' names, or your own. Without it, all that apply.",
     )
     episodes: int = setting(whole(1, 2**16), "Episodes in one gradient estimate.", 16)
     batches: int | None = setting(
@@ -58,18 +58,20 @@ class MeasureConfig:
     )
 
 
+MEASURE_SETTINGS: dict[type, tuple[str, ...]] = {
+    TrainConfig: PLAY_SETTINGS,
+    Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS,
+    MeasureConfig: tuple(declared(MeasureConfig)),
+    FinetuneConfig: SAMPLING_SETTINGS,
+}
+
+
 def check_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The given settings, cleaned. Those that training has too are declared there."""
-    holders: dict[type, tuple[str, ...]] = {
-        TrainConfig: PLAY_SETTINGS,
-        Algorithm: ESTIMATOR_SETTINGS + NETWORK_SETTINGS,
-        MeasureConfig: tuple(declared(MeasureConfig)),
-        FinetuneConfig: SAMPLING_SETTINGS,
-    }
-    known = [name for names in holders.values() for name in names]
+    known = [name for names in MEASURE_SETTINGS.values() for name in names]
     refuse_unknown(settings, [*known, "tokenizer"], "measure")
     given = {} if settings.get("tokenizer") is None else {"tokenizer": settings["tokenizer"]}
-    for holder, names in holders.items():
+    for holder, names in MEASURE_SETTINGS.items():
         given |= checked(holder, {name: settings.get(name) for name in names})
     is_language = "prompts" in given or "reward" in given
     for name in given.keys() - _FOR_BOTH:

@@ -21,7 +21,7 @@ def _read_address(value: Any) -> str:
     return text
 
 
-ADDRESS = Kind("HOST:PORT|slurm", "HOST:PORT, such as node1:7000, or slurm", _read_address)
+ADDRESS = Kind("HOST:PORT|slurm", "HOST:PORT, such as node1:7000, or slurm", _read_address, "str")
 
 
 def with_rendezvous(settings: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from policygrad.config.translations import translation
 from policygrad.errors import UsageError, unknown
+from policygrad.usercode import names_code
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 120
@@ -25,6 +27,8 @@ class Kind:
     expects: str
     read: Callable[[Any], Any]
     """Returns the clean value, or raises ValueError or TypeError."""
+    annotation: str = "Any"
+    """The type of what Python may give, as `keywords.py` spells it."""
 
     def check(self, name: str, value: Any) -> Any:
         try:
@@ -54,7 +58,14 @@ def kinds(holder: type) -> dict[str, Kind]:
 def refuse_unknown(names: Iterable[str], known: Collection[str], command: str = "train") -> None:
     for name in names:
         if name not in known:
-            raise unknown("setting", name, known, f"`policygrad {command} --help` lists them.")
+            raise unknown_setting(
+                "setting", name, known, f"`policygrad {command} --help` lists them."
+            )
+
+
+def unknown_setting(kind: str, name: str, known: Collection[str], advice: str) -> UsageError:
+    message = translation(name)
+    return UsageError(message) if message else unknown(kind, name, known, advice)
 
 
 def checked(holder: type, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,7 +86,7 @@ def real(expects: str, allowed: Callable[[float], bool]) -> Kind:
         number = float(_require(not isinstance(value, bool), value))
         return float(_require(allowed(number), number))
 
-    return Kind("X", expects, read)
+    return Kind("X", expects, read, "float")
 
 
 def between(low: float, high: float) -> Kind:
@@ -84,18 +95,33 @@ def between(low: float, high: float) -> Kind:
 
 def whole(low: int, high: int) -> Kind:
     number = real("", lambda x: low <= x <= high and x == int(x))
-    return Kind("N", f"a whole number from {low} to {high:,}", lambda x: int(number.read(x)))
+    return Kind(
+        "N", f"a whole number from {low} to {high:,}", lambda x: int(number.read(x)), "float"
+    )
 
 
 def choice(*names: str) -> Kind:
     def read(value: Any) -> str:
         return names[names.index(str(value).strip().lower())]
 
-    return Kind("|".join(names), f"one of {', '.join(names)}", read)
+    return Kind("|".join(names), f"one of {', '.join(names)}", read, f"Literal{list(names)}")
+
+
+def or_code(kind: Kind, what: str, annotation: str) -> Kind:
+    """That kind, or the user's own part: a Python object, or `file.py:name`."""
+
+    def read(value: Any) -> Any:
+        is_code = callable(value) or hasattr(value, "init") or names_code(str(value))
+        return value if is_code else kind.read(value)
+
+    expects = f"{kind.expects}, or {what}" if kind.expects else what
+    return Kind(
+        kind.metavar, expects, read, " | ".join(filter(None, [kind.annotation, annotation]))
+    )
 
 
 def path(metavar: str) -> Kind:
-    return Kind(metavar, "a path", lambda x: Path(_require(x != "", x)).expanduser())
+    return Kind(metavar, "a path", lambda x: Path(_require(x != "", x)).expanduser(), "str | Path")
 
 
 def _read_switch(value: Any) -> bool:
@@ -118,9 +144,14 @@ def _read_keywords(value: Any) -> dict[str, Any]:
 POSITIVE = real("a number above 0", lambda x: 0 < x < math.inf)
 LIMIT = real("a number above 0, or inf", lambda x: x > 0)
 NON_NEGATIVE = real("a number, 0 or more", lambda x: 0 <= x < math.inf)
-SWITCH = Kind("", "true or false", _read_switch)
-WIDTHS = Kind("64,64", "up to 16 layer widths from 1 to 4,096, such as 64,64", _read_widths)
-KEYWORDS = Kind("JSON", 'a JSON object, such as {"g": 9.81}', _read_keywords)
-TEXT = Kind("TEXT", "text in quotes", lambda x: _require(isinstance(x, str), x))
+SWITCH = Kind("", "true or false", _read_switch, "bool")
+WIDTHS = Kind(
+    "64,64",
+    "up to 16 layer widths from 1 to 4,096, such as 64,64",
+    _read_widths,
+    "Sequence[int] | int",
+)
+KEYWORDS = Kind("JSON", 'a JSON object, such as {"g": 9.81}', _read_keywords, "Mapping[str, Any]")
+TEXT = Kind("TEXT", "text in quotes", lambda x: _require(isinstance(x, str), x), "str")
 NAME = Kind("NAME", "a name", lambda x: x)
 """Looked up, and so checked, where it is used."""

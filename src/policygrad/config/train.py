@@ -9,6 +9,7 @@ from typing import Any
 
 from policygrad import usercode
 from policygrad.config.algorithm import (
+    CODE_SETTINGS,
     DEFAULT_STEPS,
     PRESETS,
     Algorithm,
@@ -50,41 +51,44 @@ _EVALUATIONS_FOR_A_TARGET = 20
 @dataclass(frozen=True)
 class TrainConfig:
     env: Any = None
-    total_steps: int = setting(_STEPS, "Environment steps to train for.")
+    total_steps: int = setting(_STEPS, "How many environment steps to train for.")
     seed: int = setting(whole(0, 2**32 - 1), "Seeds everything in the run.", 0)
     seeds: int | None = setting(whole(1, 10**4), "Train this many runs, from that seed upwards.")
     recipe: bool = setting(SWITCH, "Start from the settings tuned for this environment.", False)
-    config: Path | None = setting(path("FILE"), "A TOML file of settings. Flags beat it.")
+    config: Path | None = setting(path("FILE"), "A TOML file of settings. Flags override it.")
     out: Path | None = setting(
-        path("DIR"), "A new or empty folder for the run; without it, one under runs/."
+        path("DIR"), "A new or empty folder for the run. The command line picks one under runs/."
     )
     resume: bool = setting(SWITCH, "Continue the run in that folder, if there is one.", False)
     start_from: Path | None = setting(path("RUN"), "Begin with a saved run's weights.")
     env_kwargs: dict[str, Any] | None = setting(KEYWORDS, "Keyword arguments for the environment.")
-    max_episode_steps: int | None = setting(whole(1, 10**9), "Sets the time limit.")
-    eval_episodes: int = setting(EPISODE_COUNT, "Episodes in an evaluation.", 30)
+    max_episode_steps: int | None = setting(whole(1, 10**9), "The time limit of an episode.")
+    eval_episodes: int = setting(EPISODE_COUNT, "How many episodes an evaluation plays.", 30)
     eval_every: int | None = setting(_STEPS, "Evaluate after this many steps, and keep the best.")
     target_return: float | None = setting(
         real("a number", math.isfinite), "Stop once an evaluation reaches this mean."
     )
-    checkpoint_seconds: float = setting(NON_NEGATIVE, "Time between checkpoints.", 30.0)
+    checkpoint_seconds: float = setting(NON_NEGATIVE, "The seconds between checkpoints.", 30.0)
     tensorboard: bool = setting(SWITCH, "Also log for TensorBoard, in the run folder.", False)
     workers: int | None = setting(
         whole(0, 1024),
-        "Processes that step a Gymnasium environment: 0 for this one. Without it, the fastest.",
+        "How many processes step a Gymnasium environment. 0 keeps it in this one. Without it, "
+        "they are used where they are faster and change no result.",
     )
     worker_timeout: float = setting(
         POSITIVE, "Seconds before a silent worker counts as stuck.", 60.0
     )
-    device: str | None = setting(choice("cpu", "gpu"), "Without it, the faster one for this job.")
+    device: str | None = setting(
+        choice("cpu", "gpu"), "Where to learn. By default, wherever is faster."
+    )
     devices: int | None = setting(
-        whole(1, 256), "Shard copies and minibatches over this many, in each process."
+        whole(1, 256), "Shard copies and minibatches over this many devices in each process."
     )
     coordinator: str | None = setting(
         ADDRESS, "Train with other processes, and meet them at this address of process 0."
     )
-    processes: int = setting(whole(1, 4096), "How many meet there.", 1)
-    process_id: int = setting(whole(0, 4095), "Which of them this is. Process 0 writes.", 0)
+    processes: int = setting(whole(1, 4096), "How many processes train together.", 1)
+    process_id: int = setting(whole(0, 4095), "This process's number. Process 0 saves.", 0)
 
     @property
     def evaluation_period(self) -> int | None:
@@ -95,6 +99,7 @@ class TrainConfig:
 
 PLAY_SETTINGS = ("seed", "env_kwargs", "max_episode_steps", "workers", "worker_timeout")
 """Those of any command that plays episodes."""
+AGENT_SETTINGS = ("total_steps", *PLAY_SETTINGS, "recipe", "start_from", "device", "devices")
 FREE_SETTINGS = (
     "eval_episodes",
     "eval_every",
@@ -117,7 +122,7 @@ def plan(
     filed = {}
     if "config" in for_job:
         known = {"env": TEXT, "algo": choice(*PRESETS), **kinds(TrainConfig), **kinds(Algorithm)}
-        given, code = {**settings, "env": env}, ("env", "estimator", "network")
+        given, code = {**settings, "env": env}, ("env", *CODE_SETTINGS)
         filed = read_settings(for_job["config"], known, given, code, PRESETS)
     filed_env = filed.pop("env", None)
     if (env := filed_env if env is None else env) is None:
@@ -141,6 +146,14 @@ def plan(
     if job.process_id:
         job = dataclasses.replace(job, out=None, resume=False)
     return job, algorithm
+
+
+def plan_agent(
+    env: Any, algorithm: Algorithm | str | None, settings: Mapping[str, Any]
+) -> tuple[TrainConfig, Algorithm]:
+    for name in settings.keys() & declared(TrainConfig).keys() - set(AGENT_SETTINGS):
+        raise UsageError(f"{name} is a setting of train. With an Agent, that is up to your loop.")
+    return plan(env, algorithm, settings)
 
 
 def recorded(job: TrainConfig, algorithm: Algorithm) -> dict[str, Any]:

@@ -41,14 +41,16 @@ class TuneConfig:
     algo: str
     fixed: dict[str, Any]
     """The settings of `train` that were given."""
-    trials: int = setting(whole(1, 10**5), "In all, with earlier ones and other processes'.", 40)
-    seeds: int = setting(whole(1, 1000), "Runs in a trial that is not pruned.", 3)
-    fresh_seeds: int = setting(whole(2, 1000), "Runs that compare the winner with the defaults.", 5)
+    trials: int = setting(whole(1, 10**5), "How many trials to run, counting earlier ones.", 40)
+    seeds: int = setting(whole(1, 1000), "How many runs a trial has, unless it is pruned.", 3)
+    fresh_seeds: int = setting(
+        whole(2, 1000), "How many runs compare the winner with the defaults.", 5
+    )
     storage: Any = setting(
-        dataclasses.replace(NAME, metavar="FILE|URL"),
+        dataclasses.replace(NAME, metavar="FILE|URL", annotation="str | Path"),
         "Where trials are kept: a file, by default under runs/, or a database.",
     )
-    out: Path | None = setting(path("FILE.toml"), "For the settings; without it, ENV-ALGO.toml.")
+    out: Path | None = setting(path("FILE.toml"), "Where to write the best settings.")
 
     def plan(self, settings: Mapping[str, Any]) -> tuple[TrainConfig, Algorithm]:
         return plan(self.env, self.algo, {**self.fixed, **settings})
@@ -64,6 +66,7 @@ class TuneConfig:
         )
         shapes = {name: (size // 4, size, 4 * size), "batch_size": _BATCH_SIZES}
         left_out = {*self.fixed, *inapplicable(algorithm), *["log_std_init"] * (not continuous)}
+        left_out |= set() if algorithm.optimizer == "natural" else {"target_kl"}
         return {name: each for name, each in (_RANGES | shapes).items() if name not in left_out}
 
 

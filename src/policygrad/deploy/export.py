@@ -30,7 +30,12 @@ class Signature(NamedTuple):
 
 
 def export(
-    policy: Policy | str | Path, file: str | Path, *, network: Any = None, best: bool = False
+    policy: Policy | str | Path,
+    file: str | Path,
+    *,
+    network: Any = None,
+    distribution: Any = None,
+    best: bool = False,
 ) -> Signature:
     """Write the greedy policy, or a run folder's, for onnxruntime. Returns what the file takes.
 
@@ -42,8 +47,9 @@ def export(
     from policygrad.deploy.onnx_check import require_same_actions
     from policygrad.deploy.onnx_graph import to_onnx
 
-    acting = policy if isinstance(policy, Policy) else load(policy, network, best=best)
-    signature = _signature(acting)
+    if not isinstance(policy, Policy):
+        policy = load(policy, network, distribution=distribution, best=best)
+    acting, signature = policy, _signature(policy)
     with jax.enable_x64():  # actions are then as exact as NumPy's
         model = to_onnx(lambda inputs: _act(acting, inputs), *signature)
     model.metadata_props.add(key="spaces", value=json.dumps(acting.spaces.to_dict()))

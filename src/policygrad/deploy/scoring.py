@@ -2,9 +2,11 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from policygrad.config.keywords import PlaySettings
 from policygrad.config.settings import checked, refuse_unknown
+from policygrad.config.signatures import takes
 from policygrad.config.train import EPISODE_COUNT, PLAY_SETTINGS, TrainConfig
 from policygrad.deploy.video import film
 from policygrad.envs.task import EnvLike, find_task
@@ -15,6 +17,7 @@ from policygrad.policies.policy import Policy
 from policygrad.runs.saved import SavedRun
 
 
+@takes("PlaySettings")
 def evaluate(
     policy: Policy | str | Path,
     env: EnvLike | None = None,
@@ -24,7 +27,8 @@ def evaluate(
     video: str | Path | None = None,
     best: bool = False,
     network: Any = None,
-    **settings: Any,
+    distribution: Any = None,
+    **settings: Unpack[PlaySettings],
 ) -> Evaluation:
     """Score a policy, or a run folder's, with greedy or sampled actions.
 
@@ -35,11 +39,13 @@ def evaluate(
     episodes, given = EPISODE_COUNT.check("episodes", episodes), checked(TrainConfig, settings)
     file = None if video is None else output_file(video, ".gif", ".mp4")
     if not isinstance(policy, Policy):
-        saved = SavedRun(policy)
-        policy, env = saved.policy(network, best=best), saved.environment(env, given)
+        saved, code = SavedRun(policy), {"network": network, "distribution": distribution}
+        policy, env = saved.policy(code, best=best), saved.environment(env, given)
         given = {"seed": saved.seed} | saved.play_settings(env) | given
-    elif env is None or best or network:
-        raise UsageError("With a policy, give env. best and network are for a run folder.")
+    elif env is None or best or network or distribution:
+        raise UsageError(
+            "With a policy, give env. best, network and distribution are for a run folder."
+        )
     job = TrainConfig(env, **given)
     if file:
         film(policy, job, file, sample=sample)

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from policygrad.config.finetune import FREE_SETTINGS, FinetuneConfig, plan_finetuning, recorded
+from policygrad.config.keywords import FinetuneSettings
+from policygrad.config.signatures import takes
 from policygrad.errors import logger
 from policygrad.files import replacing_files, write_whole
 from policygrad.lm.launch import join
@@ -51,13 +53,14 @@ class Finetuned:
     """Some of the latest completions."""
 
 
+@takes("FinetuneSettings")
 def finetune(
     model: Any = None,
     *,
     tokenizer: Any = None,
     callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
-    **settings: Any,
+    **settings: Unpack[FinetuneSettings],
 ) -> Finetuned:
     """Raise E[reward] − kl_coef · KL(π ‖ the starting model), by policy gradient.
 

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from policygrad.algorithms.descent import Descent, descend, start_optimizer
+from policygrad.algorithms.descent import Descent, Trained, descend, start_optimizer
 from policygrad.algorithms.estimate import Values, critic_values
+from policygrad.algorithms.executor import Executor
 from policygrad.algorithms.experience import Experience
 from policygrad.algorithms.losses import critic_loss
 from policygrad.algorithms.rows import Rows
@@ -89,7 +90,7 @@ def fit(
 @jit
 def _values(block: Experience, policy: Policy, critic: ScaledCritic, seed: np.uint32) -> Values:
     column = block.map(lambda field: field[:, None])
-    return critic_values(column, policy, critic, jax.random.key(seed), _MINIBATCH)
+    return critic_values(column, policy, critic, jax.random.key(seed), Executor(_MINIBATCH))
 
 
 @jit
@@ -98,16 +99,15 @@ def _fit(
 ) -> Critic:
     seen, actions, targets = data
     targets = targets.astype(jnp.float32)
-    samples = Samples(policy.inputs(*seen), actions, jnp.zeros_like(targets), targets)
+    samples = Samples(policy.inputs(*seen), actions, jnp.zeros_like(targets), None, targets)
     rows = Rows(jnp.arange(len(targets), dtype=jnp.int32), jnp.asarray(count))
 
-    def epoch(number: Array, carry: tuple[Critic, object]) -> tuple[Critic, object]:
+    def epoch(number: Array, trained: Trained) -> Trained:
         rate = (_FIRST_RATE * (1 - number / _EPOCHS) ** 2).astype(jnp.float32)
-        descent = Descent("adam", rate, np.inf, 1, _MINIBATCH, _MINIBATCH)
+        descent = Descent("adam", lambda _: rate, np.inf, 1, _MINIBATCH)
         key = jax.random.fold_in(jax.random.key(seed), number)
-        return descend(descent, critic_loss, *carry, samples, rows, key)[:2]
+        return descend(descent, critic_loss, trained, samples, rows, key, Executor())[0]
 
-    fitted: Critic = jax.lax.fori_loop(
-        0, _EPOCHS, epoch, (critic, start_optimizer("adam", critic))
-    )[0]
+    start = Trained(critic, start_optimizer("adam", critic), jnp.int32(0))
+    fitted: Critic = jax.lax.fori_loop(0, _EPOCHS, epoch, start).network
     return fitted

@@ -58,6 +58,7 @@ class Sampler:
         shape = dataclasses.replace(PRESETS["a2c"], n_envs=copies, n_steps=rows)
         self._task, self._collector = task, make_collector(task, shape, seed)
         self.policy = self._collector.centred(policy) if centre else policy
+        self._position: Any = self._collector.start(self.policy)
         self._pending: list[tuple[Experience, NDArray[np.intp]]] = []
         self._playing = np.full((1, copies), -1)
         self._started = self._finished = self._taken = 0
@@ -76,7 +77,8 @@ class Sampler:
         self._collector.close()
 
     def _play(self) -> None:
-        stream: Experience = jax.device_get(self._collector.collect(self.policy))
+        self._position, batch = self._collector.collect(self._position, self.policy)
+        stream: Experience = jax.device_get(batch)
         starts = stream.valid & (stream.step == 0)
         ranks = self._started + np.cumsum(starts).reshape(starts.shape) - 1
         numbers = np.maximum.accumulate(np.vstack([self._playing, np.where(starts, ranks, -1)]))[1:]

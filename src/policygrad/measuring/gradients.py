@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from policygrad.algorithms.estimate import score_norms
 from policygrad.algorithms.experience import Experience
-from policygrad.algorithms.losses import actor_loss
+from policygrad.algorithms.losses import PolicyLoss
 from policygrad.algorithms.rows import Rows, Spans
 from policygrad.algorithms.samples import Samples
 from policygrad.backend.compiler import product
 from policygrad.backend.jit import jit
-from policygrad.config.algorithm import PRESETS
 from policygrad.measuring.episodes import Episodes, padded, rows_at_once
 from policygrad.measuring.tallies import FOLDING_BLUR, MOST_COORDINATES, ROUNDING_BLUR
 from policygrad.policies.policy import Actor, Policy
@@ -28,7 +27,7 @@ _FEW_PARAMETERS, _MANY_ESTIMATORS = 2**13, 8  # a chunk's scores then fit in the
 
 def objectives(actor: Actor, samples: Samples) -> Array:
     """What REINFORCE climbs, for each sample."""
-    return -actor_loss(PRESETS["reinforce"], 1.0, actor, samples)[0]
+    return -PolicyLoss()(actor, samples)[0]
 
 
 class Gradients:
@@ -110,20 +109,20 @@ def _estimates(policy: Policy, signs: Array | None, block: _Block) -> Array:
     samples = block.samples(policy)
 
     def total(actor: Actor, chunk: Samples, weights: Array, mask: Array | None) -> Array:
-        return jnp.sum(objectives(actor, chunk._replace(signal=weights)), where=mask)
+        return jnp.sum(objectives(actor, chunk._replace(advantage=weights)), where=mask)
 
     def by_estimator(rows: Rows) -> Any:
         """The forward pass does not depend on the weights, so one serves every estimator."""
         chunk: Samples = rows.take(samples)
         gradient = partial(jax.grad(total), policy.actor, chunk, mask=rows.mask())
-        return jax.vmap(gradient, in_axes=-1)(chunk.signal)
+        return jax.vmap(gradient, in_axes=-1)(chunk.advantage)
 
     def by_step(rows: Rows) -> Any:
         """Nor does a step's score, so one product can weigh the scores for every estimator."""
         chunk: Samples = rows.take(samples)
         score = partial(jax.grad(total), policy.actor, weights=jnp.ones(1), mask=None)
         scores = jax.vmap(score)(jax.tree.map(lambda array: array[:, None], chunk))
-        weights = jnp.where(rows.mask()[None], chunk.signal.T, 0.0)
+        weights = jnp.where(rows.mask()[None], chunk.advantage.T, 0.0)
         return jax.tree.map(lambda each: product(weights, each.reshape(len(each), -1)), scores)
 
     def finish(gradients: Any) -> Array:

@@ -5,12 +5,14 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from policygrad.config.algorithm import most_steps
+from policygrad.config.keywords import MeasureSettings
 from policygrad.config.measure import MeasureConfig, check_settings, find_estimators
+from policygrad.config.signatures import takes
 from policygrad.envs.host.generators import globals_kept
 from policygrad.errors import UsageError
 from policygrad.estimators import Estimator
@@ -39,8 +41,13 @@ _FEWEST_FIT_EPISODES = 32
 _KINDS: tuple[CriticKind, ...] = ("v", "q")
 
 
+@takes("MeasureSettings")
 def measure(
-    target: Target, *, progress: Callable[[int, int], object] | None = None, **settings: Any
+    target: "Target | Any",
+    *,
+    tokenizer: Any = None,
+    progress: Callable[[int, int], object] | None = None,
+    **settings: Unpack[MeasureSettings],
 ) -> Measurement:
     """The bias, variance and error of gradient estimators, for one frozen policy.
 
@@ -49,7 +56,7 @@ def measure(
     `policygrad measure --help`, such as `estimators`, `episodes` and `batches`.
     `progress` is called with the episodes sampled so far, and their total.
     """
-    given = check_settings(settings)
+    given = check_settings({**settings, "tokenizer": tokenizer})
     if "prompts" in given or "reward" in given:
         from policygrad.measuring.language import measure_language
 

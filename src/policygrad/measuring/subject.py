@@ -31,6 +31,7 @@ from policygrad.training.run import Run
 Target: TypeAlias = EnvLike | Run
 
 _EPISODES_TO_NORMALISE, _TYPICAL_STEPS = 16, 2**18
+_CODE = ("network", "distribution")
 # Its loss is the plain score function, with no entropy bonus.
 _PLAIN = dataclasses.replace(PRESETS["reinforce"], gamma=1.0, value_target="mc", episodes=None)
 
@@ -53,7 +54,7 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
     is_folder = isinstance(target, str | Path) and Path(target).expanduser().is_dir()
     if isinstance(target, Run) or is_folder:
         # A folder may need its own network named again.
-        fixed = tuple(name for name in NETWORK_SETTINGS if name != "network" or not is_folder)
+        fixed = tuple(name for name in NETWORK_SETTINGS if not (is_folder and name in _CODE))
         _refuse(given, fixed, "a run has its own policy")
         return _trained(target, given, chosen)
     _refuse(given, ("env",), "it names a saved run's environment, and the target is no run folder")
@@ -91,8 +92,8 @@ def _trained(run: Any, given: Mapping[str, Any], chosen: dict[str, Any]) -> Subj
         saved = vars(shape)
         origin = "the trained policy"
     else:
-        folder, network = SavedRun(run), given.get("network")
-        policy, shape = folder.policy(network), folder.networks(network)
+        folder = SavedRun(run)
+        policy, shape = folder.policy(given), folder.networks(given)
         env = folder.environment(given.get("env"), given)
         played = folder.play_settings(env) | dict(given)
         keywords, limit = played.get("env_kwargs"), played.get("max_episode_steps")

@@ -3,6 +3,7 @@
 A critic has no memory of its own. It reads the policy's, as that was recorded.
 """
 
+import dataclasses
 from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
@@ -12,9 +13,11 @@ import numpy as np
 from jax import Array
 
 from policygrad.config.algorithm import Algorithm
+from policygrad.errors import UsageError
 from policygrad.estimators.estimator import CriticKind
 from policygrad.policies.distributions import Categorical, draw_noise, pick
-from policygrad.policies.encoders import Encoder, Inputs, OneHot, encode, make_encoders
+from policygrad.policies.encoders import CNN, Encoder, Inputs, OneHot, encode, make_encoders
+from policygrad.policies.moments import Moments
 from policygrad.policies.networks import GRU, MLP, Own, make_mlp, make_network
 from policygrad.policies.policy import Actor, Policy
 
@@ -91,19 +94,35 @@ class ScaledCritic(NamedTuple):
         return "v" if isinstance(self.critic, StateCritic) else "q"
 
 
+def scaled(critic: Critic, policy: Policy, return_moments: Moments) -> ScaledCritic:
+    """The critic ready for use, with the policy's encoders if it shares those."""
+    critic = dataclasses.replace(critic, encoders=critic.encoders or policy.actor.encoders)
+    return ScaledCritic(critic, _return_scale(return_moments))
+
+
+_return_scale = jax.jit(Moments.root_mean_square)
+
+
 def make_critic(
     kind: CriticKind, policy: Policy, algorithm: Algorithm, rng: np.random.Generator
 ) -> Critic:
-    """A built-in one starts at 0, whatever the reward's scale."""
+    """A built-in one starts at 0. One that shares the policy's encoders holds none itself."""
+    algorithm, shares = algorithm.for_critic(), algorithm.share_encoder
+    if shares and not any(isinstance(encoder, CNN) for encoder in policy.actor.encoders):
+        raise UsageError("share_encoder does not apply: the policy has no CNN. Leave it out.")
     actions, memory = policy.spaces.actions, policy.actor.network.memory_size
-    encoders = make_encoders(policy.spaces.observations, algorithm, rng)
-    inputs = sum(encoder.size for encoder in encoders) + memory
+    encoders = (
+        () if shares else make_encoders(policy.spaces.observations, policy.grouping, algorithm, rng)
+    )
+    inputs = sum(encoder.size for encoder in encoders or policy.actor.encoders) + memory
     if kind == "q" and (actions.sample_size > 1 or actions.continuous):
         mlp = make_mlp(inputs + actions.outputs, 1, algorithm, 0.0, rng)
         return ActionCritic(mlp, encoders, OneHot(actions.choices))
     outputs = 1 if kind == "v" else 1 + actions.outputs
-    network = (make_mlp if memory else make_network)(inputs, outputs, algorithm, 0.0, rng)
-    assert not isinstance(network, GRU)
+    plain = memory and not algorithm.critic_network
+    network = (make_mlp if plain else make_network)(inputs, outputs, algorithm, 0.0, rng)
+    if isinstance(network, GRU) or network.memory_size:
+        raise UsageError("A critic has no memory of its own. Give critic_network one without.")
     return (StateCritic if kind == "v" else TableCritic)(network, encoders)
 
 

@@ -118,11 +118,10 @@ def group(observations: Observations, algorithm: Algorithm) -> Grouping:
 
 
 def make_encoders(
-    observations: Observations, algorithm: Algorithm, rng: np.random.Generator
+    observations: Observations, grouping: Grouping, algorithm: Algorithm, rng: np.random.Generator
 ) -> tuple[Encoder, ...]:
     numbers, indices, images = (
-        [observations.leaves[place] for place in places]
-        for places in group(observations, algorithm)
+        [observations.leaves[place] for place in places] for places in grouping
     )
     encoders: list[Encoder] = [Numbers(sum(leaf.size for leaf in numbers))] * bool(numbers)
     encoders += [OneHot(tuple(size for leaf in indices for size in leaf.sizes))] * bool(indices)

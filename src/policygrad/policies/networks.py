@@ -143,7 +143,7 @@ def orthogonal(
 
 
 def _make_own(wanted: Any, inputs: int, outputs: int, rng: np.random.Generator) -> Own:
-    make: Callable[..., Any] = usercode.load(wanted) if isinstance(wanted, str) else wanted
+    make: Callable[..., Any] = usercode.loaded(wanted)
     if isinstance(make, eqx.Module):
         raise UsageError("network takes a class, or a function (inputs, outputs, key) to a module.")
     module = make(inputs, outputs, key=jax.random.key(rng.integers(2**32, dtype=np.uint32)))

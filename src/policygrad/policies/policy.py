@@ -18,7 +18,12 @@ from policygrad.envs.spaces import MASK_KEY, Spaces
 from policygrad.envs.spaces.actions import NOTHING_ALLOWED, Actions
 from policygrad.envs.spaces.layout import Layout, MisfitError
 from policygrad.errors import UsageError
-from policygrad.policies.distributions import Distribution, distribution_of, host_noise
+from policygrad.policies.distributions import (
+    Distribution,
+    distribution_of,
+    find_distribution,
+    host_noise,
+)
 from policygrad.policies.encoders import Encoder, Grouping, Inputs, encode, group, make_encoders
 from policygrad.policies.moments import Moments
 from policygrad.policies.networks import GRU, MLP, Network, make_network
@@ -34,6 +39,8 @@ class Actor(eqx.Module):
     log_std: Array | None
     encoders: tuple[Encoder, ...]
     actions: Actions = eqx.field(static=True)
+    continuous: Any = eqx.field(static=True)
+    """The class of the distribution over the action's Box cells."""
 
     def __call__(self, inputs: Inputs) -> Distribution:
         return self.step(inputs)[0]
@@ -48,7 +55,9 @@ class Actor(eqx.Module):
             assert not isinstance(self.network, MLP)
             going_on = jnp.zeros((1, len(memory)), bool)
             (outputs,), memory = self.network.unroll(features[None], memory, going_on)
-        return distribution_of(self.actions, outputs, self.log_std, inputs.mask), memory
+        return distribution_of(
+            self.actions, self.continuous, outputs, self.log_std, inputs.mask
+        ), memory
 
     def replay(self, inputs: Inputs, starts: Array) -> Distribution:
         """For windows of steps, [windows, steps], each from the memory at its first."""
@@ -57,7 +66,9 @@ class Actor(eqx.Module):
         parts = tuple(part.swapaxes(0, 1).reshape(-1, *part.shape[2:]) for part in inputs.parts)
         features = encode(self.encoders, Inputs(parts)).reshape(*starts.T.shape, -1)
         outputs, _ = self.network.unroll(features, inputs.memory, starts.T)
-        return distribution_of(self.actions, outputs.swapaxes(0, 1), self.log_std, inputs.mask)
+        return distribution_of(
+            self.actions, self.continuous, outputs.swapaxes(0, 1), self.log_std, inputs.mask
+        )
 
 
 # Not an Equinox module, whose methods take as long to look up as `predict` takes to run.
@@ -236,15 +247,20 @@ def choose(policy: Policy, observation: Any, mask: Any, memory: Any, noise: Arra
 
 def make_policy(spaces: Spaces, algorithm: Algorithm, rng: np.random.Generator) -> Policy:
     actions, grouping = spaces.actions, group(spaces.observations, algorithm)
-    encoders = make_encoders(spaces.observations, algorithm, rng)
+    encoders = make_encoders(spaces.observations, grouping, algorithm, rng)
     features = sum(encoder.size for encoder in encoders)
-    network = make_network(features, actions.outputs, algorithm, 0.01, rng)
+    distribution = find_distribution(algorithm.distribution, actions)
+    outputs = actions.options + actions.continuous * getattr(distribution, "outputs_per_cell", 1)
+    network = make_network(features, outputs, algorithm, 0.01, rng)
     log_std = moments = None
     if actions.continuous:
         log_std = jax.device_put(np.full(actions.continuous, algorithm.log_std_init, np.float32))
     if grouping.numbers and algorithm.normalize_observations:
         moments = Moments.empty(encoders[0].size)
-    leaves, actor = spaces.observations.leaves, Actor(network, log_std, encoders, actions)
+    leaves, actor = (
+        spaces.observations.leaves,
+        Actor(network, log_std, encoders, actions, distribution),
+    )
     peaks = {place: jax.device_put(no_peak(leaves[place].shape)) for place in grouping.images}
     return Policy(actor, moments, spaces, grouping, peaks=peaks or None)
 

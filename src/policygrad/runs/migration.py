@@ -22,6 +22,8 @@ def upgraded_arrays(arrays: Arrays, stored_format: int) -> Arrays:
     for name, array in arrays.items():
         if name.endswith("observation_moments.variance"):
             upgraded[name] = array + _FORMAT_1_VARIANCE_FLOOR
+        elif name == "open_returns":  # only schedules read these counts, and it had none
+            upgraded["optimizer_steps"] = np.zeros(2, np.int32)
         elif name == "collector.seeds":  # a copy was played back from a seed, or not at all
             upgraded["collector.lost"] = array < 0
             upgraded["collector.generators"] = np.zeros((len(array), 0), np.uint8)

@@ -11,14 +11,14 @@ import numpy as np
 from policygrad import usercode
 from policygrad.backend import trees
 from policygrad.backend.processes import Arrays
-from policygrad.config.algorithm import NETWORK, NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.config.algorithm import CRITIC_SETTINGS, NETWORK_SETTINGS, PRESETS, Algorithm
 from policygrad.config.files import DESCRIPTION
 from policygrad.config.settings import checked
 from policygrad.config.train import TrainConfig
 from policygrad.envs.spaces import Spaces
 from policygrad.envs.task import EnvLike
 from policygrad.errors import UsageError
-from policygrad.policies.critics import ScaledCritic, make_critic
+from policygrad.policies.critics import ScaledCritic, make_critic, scaled
 from policygrad.policies.moments import Moments
 from policygrad.policies.policy import Policy, make_policy
 from policygrad.runs.checkpoints import read_checkpoint, under
@@ -27,12 +27,14 @@ from policygrad.runs.folder import CHECKPOINT, describe, reading
 Tree = TypeVar("Tree")
 
 
-def load(run: str | Path, network: Any = None, *, best: bool = False) -> Policy:
-    """The latest policy in a run folder, or with `best` the one that scored highest.
+def load(
+    run: str | Path, network: Any = None, *, distribution: Any = None, best: bool = False
+) -> Policy:
+    """Open the latest policy in a run folder, or with `best` the one that scored highest.
 
-    Where its network was your own code, name that again.
+    A run folder never runs code. If the network or the distribution was your own, name it again.
     """
-    return SavedRun(run).policy(network, best=best)
+    return SavedRun(run).policy({"network": network, "distribution": distribution}, best=best)
 
 
 class SavedRun:
@@ -50,26 +52,33 @@ class SavedRun:
         values = {name: self.settings.get(name) for name in names}
         return checked(holder, {k: v for k, v in values.items() if not usercode.is_stand_in(v)})
 
-    def networks(self, network: Any) -> Algorithm:
-        """An algorithm with the run's settings for its networks."""
-        saved, shape = self.settings.get("network"), self.checked(Algorithm, NETWORK_SETTINGS)
-        algorithm = dataclasses.replace(PRESETS["ppo"], **shape)
-        if algorithm.own_network or usercode.is_stand_in(saved):
-            if network is None:
+    def networks(self, code: Mapping[str, Any]) -> Algorithm:
+        """An algorithm with the run's settings for its networks. `code` names the user's again."""
+        shape = self.checked(Algorithm, NETWORK_SETTINGS + CRITIC_SETTINGS)
+        for name in ("network", "distribution"):
+            saved, given = self.settings.get(name), code.get(name)
+            if self.is_own(name) and given is None:
                 raise UsageError(
-                    f"{self.path} has a network of your own code, which a run folder never runs. "
-                    f"Name it again: --network {usercode.hint(saved)}, or network= in Python."
+                    f"{self.path} has a {name} of your own code, which a run folder never runs. "
+                    f"Name it again: --{name} {usercode.hint(saved)}, or {name}= in Python."
                 )
-            return dataclasses.replace(algorithm, network=NETWORK.check("network", network))
-        if network not in (None, algorithm.network):
-            raise UsageError(
-                f"{self.path} has a built-in network, and brings it along. Leave network out."
-            )
-        return algorithm
+            if not self.is_own(name) and given not in (None, shape.get(name, "gaussian")):
+                raise UsageError(
+                    f"{self.path} has a built-in {name}, and brings it along. Leave {name} out."
+                )
+            shape |= checked(Algorithm, {name: given})
+        if self.is_own("critic_network"):
+            shape["critic_network"] = code.get("critic_network")
+        return dataclasses.replace(PRESETS["ppo"], **shape)
 
-    def policy(self, network: Any = None, *, best: bool = False) -> Policy:
+    def is_own(self, name: str) -> bool:
+        """Whether that setting was the user's own code."""
+        saved = self.settings.get(name)
+        return usercode.is_stand_in(saved) or usercode.names_code(str(saved))
+
+    def policy(self, code: Mapping[str, Any], *, best: bool = False) -> Policy:
         part = "standing.best" if best else "policy"
-        algorithm, arrays = self.networks(network), read_checkpoint(self.path, f"{part}.")
+        algorithm, arrays = self.networks(code), read_checkpoint(self.path, f"{part}.")
         if best and not arrays:
             raise UsageError(
                 f"{self.path} has no best policy, since it has not been evaluated during "
@@ -79,14 +88,16 @@ class SavedRun:
         return restored(self.path, blank, under(part, arrays))
 
     def critic(self, policy: Policy, algorithm: Algorithm) -> ScaledCritic | None:
-        if self.critic_kind is None:
+        if self.critic_kind is None or (
+            self.is_own("critic_network") and not algorithm.critic_network
+        ):
             return None
         critic = make_critic(self.critic_kind, policy, algorithm, network_rng(self.seed))
         blank = {"critic": critic, "return_moments": Moments.empty()}
         parts: Any = restored(
             self.path, blank, read_checkpoint(self.path, *(f"{name}." for name in blank))
         )
-        return ScaledCritic(parts["critic"], parts["return_moments"].root_mean_square())
+        return scaled(parts["critic"], policy, parts["return_moments"])
 
     def environment(self, env: EnvLike | None, given: Mapping[str, Any]) -> EnvLike:
         """The one named in place of the run's, or the run's where that is safe to make."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, overload
+from typing import Unpack, overload
 
 from policygrad.config.algorithm import Algorithm
+from policygrad.config.keywords import TrainSettings
+from policygrad.config.signatures import takes
 from policygrad.config.train import TrainConfig, plan
 from policygrad.envs.host.generators import globals_kept
 from policygrad.envs.task import EnvLike
@@ -23,7 +25,9 @@ def train(
     algorithm: Algorithm | str | None = ...,
     *,
     seeds: int,
-    **settings: Any,
+    callback: Callback | None = ...,
+    progress: Callable[[Progress], object] | None = ...,
+    **settings: Unpack[TrainSettings],
 ) -> Runs: ...
 @overload
 def train(
@@ -31,15 +35,19 @@ def train(
     algorithm: Algorithm | str | None = ...,
     *,
     seeds: None = ...,
-    **settings: Any,
+    callback: Callback | None = ...,
+    progress: Callable[[Progress], object] | None = ...,
+    **settings: Unpack[TrainSettings],
 ) -> Run: ...
+@takes("TrainSettings")
 def train(
     env: EnvLike | None = None,
     algorithm: Algorithm | str | None = None,
     *,
+    seeds: int | None = None,
     callback: Callback | None = None,
     progress: Callable[[Progress], object] | None = None,
-    **settings: Any,
+    **settings: Unpack[TrainSettings],
 ) -> Run | Runs:
     """Train a policy, then score its greedy actions on the real environment.
 
@@ -52,7 +60,7 @@ def train(
     `callback` gets each update's metrics, and stops the run by returning False. With `seeds`, the
     result holds a run for each.
     """
-    return carry_out(*plan(env, algorithm, settings), callback, progress)
+    return carry_out(*plan(env, algorithm, {**settings, "seeds": seeds}), callback, progress)
 
 
 def carry_out(

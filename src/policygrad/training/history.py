@@ -4,29 +4,27 @@ from collections import deque
 
 import numpy as np
 
-from policygrad.algorithms.metrics import Metrics
 from policygrad.runs.logs import Log
 
 _RECENT_EPISODES = 30
-_NAMES = ("steps", *Metrics._fields[1:])
 
 
 class History:
-    def __init__(self) -> None:
-        self.steps, self.log = 0, Log(_NAMES, counts=["episodes"])
+    def __init__(self, metrics: list[str]) -> None:
+        """`metrics` begins with a batch's steps, its episodes and their mean return."""
+        self.steps, self._names = 0, ["steps", *metrics[1:]]
+        self.log = Log(self._names, counts=["episodes"])
         self.latest: dict[str, float] = {}
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_EPISODES)
 
     def add(self, rows: np.ndarray) -> None:
-        """Rows of `Metrics`."""
         rows = rows.astype(np.float64)
-        columns = Metrics(*rows.T)
-        rows[:, 0] = self.steps + np.cumsum(columns.batch_steps)
+        rows[:, 0] = self.steps + np.cumsum(rows[:, 0])
         self.log.add(rows)
         self.steps = int(rows[-1, 0])
-        self.latest = dict(zip(_NAMES, rows[-1].tolist(), strict=True))
-        self.latest |= {"steps": self.steps, "episodes": int(columns.episodes[-1])}
-        self._note(columns.episodes, columns.episode_return)
+        self.latest = dict(zip(self._names, rows[-1].tolist(), strict=True))
+        self.latest |= {"steps": self.steps, "episodes": int(rows[-1, 1])}
+        self._note(rows[:, 1], rows[:, 2])
 
     def recall(self) -> None:
         """Take in the rows that the log has read from its file."""

@@ -1,33 +1,32 @@
-"""The one training loop: collect and learn, evaluate when that is due, and keep the folder."""
+"""The training loop around an `Agent`: it logs, evaluates when that is due, and saves."""
 
 import dataclasses
 import math
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from policygrad.algorithms.experience import Collector
-from policygrad.algorithms.update import Learner, make_learner
+from policygrad.algorithms.metrics import METRICS
+from policygrad.algorithms.state import AgentState
 from policygrad.backend import trees
 from policygrad.config.train import FREE_SETTINGS, TrainConfig, recorded
 from policygrad.envs.host.buffers import Pool
-from policygrad.errors import DivergedError, logger
+from policygrad.errors import logger
 from policygrad.policies.evaluation import Evaluation, play
-from policygrad.policies.policy import Policy, make_policy
+from policygrad.policies.policy import Policy
 from policygrad.progress import Progress
 from policygrad.runs import folder
 from policygrad.runs.checkpoints import read_checkpoint
 from policygrad.runs.logs import Log
-from policygrad.runs.saved import network_rng
 from policygrad.runs.writer import Callback, Writer, claiming, keeping, says_stop
-from policygrad.training.checkpoint import State, restarted_in, resumed, started_from
-from policygrad.training.collect import make_collector
-from policygrad.training.collect.convoy import Seat
+from policygrad.training import checkpoint
+from policygrad.training.agent import Agent, advance, prepare, require_finite
+from policygrad.training.collect.compiled import raise_fault
 from policygrad.training.collect.host import HostCollector
 from policygrad.training.eval_state import EvalState
 from policygrad.training.history import History
@@ -35,13 +34,15 @@ from policygrad.training.run import Ending, Run
 from policygrad.training.setup import Setup
 
 _SECONDS_BETWEEN_REPORTS = 0.1
-_SECONDS_FOR_A_SEAT = 0.01  # seeds that share a program all report while it waits
+_SECONDS_FOR_EACH_SEED = 0.002  # seeds that share a program all report while it waits
 _LIBRARIES = ("policygrad", "jax", "jaxlib", "numpy", "equinox", "optax", "gymnasium")
 
 
 class Trainer:
-    learner: Learner
-    collector: Collector
+    """One run of `train`. Its steps are apart, so that many seeds can take them side by side."""
+
+    state: AgentState
+    history: History
 
     def __init__(
         self,
@@ -49,39 +50,79 @@ class Trainer:
         setup: Setup,
         callback: Callback | None = None,
         progress: Callable[[Progress], object] | None = None,
-        seat: Seat | None = None,
     ) -> None:
-        self.job, self.callback, self.progress, self.seat = job, callback, progress, seat
-        self.task, self.algorithm, self.origin, self.placement = setup
-        self.process_group = self.placement.process_group
-        self.history, self.eval_state = History(), EvalState()
+        self.job, self.callback, self.progress = job, callback, progress
+        self.agent, (self.task, self.algorithm, _, self.placement) = Agent.of(job, setup), setup
+        self.process_group, self.eval_state = self.placement.process_group, EvalState()
         self.evaluations = Log(["steps", "return_mean", "return_std"])
         self.writer: Writer | None = None
         self.evaluation: Evaluation | None = None
-        self.seconds, self.resumed_from, self.restarted = 0.0, 0, 0
+        self.stopped_by: Ending = "total_steps"
+        self.seconds, self.resumed_from, self.restarted, self._stride = 0.0, 0, 0, 1.0
 
     def train(self) -> Self:
-        with self.placement.at_home(), ExitStack() as environments:
+        with self.running():
+            while until := self.next_stop():
+                started = time.perf_counter()
+                state, rows = advance(self.agent, self.state, until)
+                self.record(state, rows, time.perf_counter() - started)
+        return self
+
+    @contextmanager
+    def running(self, *, alone: bool = True) -> Iterator[None]:
+        """Hold the folder and the environment. Seeds that are not `alone` compile together."""
+        with self.placement.at_home(), self.agent:
             with ExitStack() as stack:
                 started = time.perf_counter()
-                self._set_up(stack, environments)
+                self._set_up(stack, alone=alone)
                 self.compile_seconds = time.perf_counter() - started
-                self.stopped_by = self._loop()
-            if isinstance(self.collector, HostCollector) and not self.task.stateless:
+                self._evaluate_if_due()
+                yield
+            if (
+                isinstance(collector := self.agent.collector, HostCollector)
+                and not self.task.stateless
+            ):
                 # Only training's own copies are where training has left the environment.
-                self.evaluation = self._play(
-                    self.learner.policy, self.job.seed, self.collector.pool
-                )
-            self.learner, best = trees.moved((self.learner, self.eval_state.best))
+                self.evaluation = self._play(self.state.policy, self.job.seed, collector.pool)
+            self.state, best = trees.moved((self.state, self.eval_state.best))
             self.eval_state = self.eval_state._replace(best=best)
-        return self
+
+    def next_stop(self) -> int:
+        """The step count at which the run next needs attention, or 0 if it is over."""
+        job, steps = self.job, self.history.steps
+        if self.stopped_by != "callback" and self.eval_state.reaches(job.target_return, steps):
+            self.stopped_by = "target_return"
+        if self.stopped_by != "total_steps" or steps >= job.total_steps:
+            return 0
+        return int(min(steps + self._stride, job.total_steps, self._next_evaluation()))
+
+    def record(self, state: AgentState, rows: np.ndarray, seconds: float) -> None:
+        """Take in some updates: log and save them, evaluate if that is due, and call back."""
+        history, before = self.history, self.history.steps
+        started = time.perf_counter()
+        raise_fault(state.position)
+        require_finite(state, before)
+        self.state = state
+        history.add(rows)
+        self._keep()
+        self.seconds += seconds + time.perf_counter() - started
+        self._report(history.steps, history.recent_return())
+        scores = self._evaluate_if_due()
+        answer = self.callback(history.latest | scores) if self.callback else None
+        pause = _SECONDS_BETWEEN_REPORTS + _SECONDS_FOR_EACH_SEED * (
+            self.placement.seeds_at_once - 1
+        )
+        stride = 1 if self.callback else 1 + pause * (history.steps - before) / seconds
+        self._stride, stops = self.process_group.broadcast_numbers(stride, says_stop(answer))
+        if stops:
+            self.stopped_by = "callback"
 
     def result(self) -> Run:
         """With the final evaluation."""
-        job, policy, eval_state = self.job, self.learner.policy, self.eval_state
+        job, policy, eval_state = self.job, self.state.policy, self.eval_state
         with self.placement.at_home():
             evaluation = self.evaluation or self._play(policy, job.seed)
-            critic = self.learner.scaled_critic()
+            critic = self.state.scaled_critic()
         return Run(
             env=self.task.name,
             steps=self.history.steps,
@@ -106,38 +147,8 @@ class Trainer:
             evaluations=self.evaluations.columns(),
         )
 
-    def _loop(self) -> Ending:
-        job, history, stride = self.job, self.history, 1.0
-        pause = _SECONDS_BETWEEN_REPORTS + _SECONDS_FOR_A_SEAT * (self.placement.seeds_at_once - 1)
-        self._evaluate_if_due()
-        while not self.eval_state.reaches(job.target_return, history.steps):
-            if history.steps >= job.total_steps:
-                return "total_steps"
-            started, before = time.perf_counter(), history.steps
-            until = min(history.steps + stride, job.total_steps, self._next_evaluation())
-            learner, rows = self.collector.advance(self.learner, int(until))
-            if not learner.finite:
-                raise DivergedError(
-                    f"Training diverged after step {history.steps:,}: the weights are no "
-                    "longer finite. Lower learning_rate, or scale the rewards down."
-                )
-            self.learner = learner
-            history.add(rows)
-            self._keep()
-            self.seconds += (seconds := time.perf_counter() - started)
-            speed = (history.steps - before) / (self.seat.convoy.seconds if self.seat else seconds)
-            self._report()
-            scores = self._evaluate_if_due()
-            answer = self.callback(history.latest | scores) if self.callback else None
-            stride = 1 if self.callback else 1 + speed * pause
-            stride, stops = self.process_group.broadcast_numbers(stride, says_stop(answer))
-            if stops:
-                return "callback"
-        return "target_return"
-
-    def _set_up(self, stack: ExitStack, environments: ExitStack) -> None:
-        job, algorithm, rng = self.job, self.algorithm, network_rng(self.job.seed)
-        policy = make_policy(self.task.spaces, algorithm, rng)
+    def _set_up(self, stack: ExitStack, *, alone: bool) -> None:
+        job, algorithm = self.job, self.algorithm
         description = {
             "command": "train",
             "settings": recorded(job, algorithm),
@@ -150,28 +161,23 @@ class Trainer:
         begun = folder.with_checkpoint(job.out) if job.resume else None
         earlier_code = folder.describe(begun).get("code") if begun else None
         stack.enter_context(claiming(job, description, _LIBRARIES, FREE_SETTINGS))
-        seed = np.random.SeedSequence(job.seed).spawn(2)[1]
-        self.collector = make_collector(self.task, algorithm, seed, self.process_group, self.seat)
-        environments.enter_context(closing(self.collector))
-        policy = self.collector.centred(policy)
-        self._report()
-        self.learner = self.placement.put(make_learner(policy, algorithm, job.total_steps, rng))
-        self.collector.prepare(self.learner)
+        self._report(0, None)
+        self.state = self.agent.init()
         begun = folder.with_checkpoint(job.out)  # it may have got one before the claim
         if saved := self.process_group.broadcast(read_checkpoint(begun) if begun else {}):
             run = begun or Path("process 0's folder")
-            self.learner, self.eval_state, restarted = resumed(
-                run, saved, self.learner, self.collector
+            self.state, self.eval_state, restarted = checkpoint.resumed(
+                run, saved, self.state, self.agent.collector
             )
-            self.history.steps = self.resumed_from = int(self.learner.steps)
+            self.resumed_from = int(self.state.steps)
             logger.info(f"Resuming {run} at step {self.resumed_from:,}.")
             self._count_restarts(restarted)
             if any(
                 self.process_group.broadcast_numbers(earlier_code not in (None, self.task.code))
             ):
                 self._score_best_again()
-        elif self.origin:
-            self.learner = started_from(self.origin, self.learner)
+        self.history = History(prepare(self.agent, self.state) if alone else list(METRICS))
+        self.history.steps = self.resumed_from
         if job.out:
             self.history.log.attach(job.out / folder.METRICS, self.resumed_from)
             self.evaluations.attach(job.out / folder.EVALUATIONS, self.eval_state.steps)
@@ -189,7 +195,7 @@ class Trainer:
         return self.eval_state.next_due(self.job.evaluation_period, self.job.total_steps)
 
     def _evaluate_if_due(self) -> dict[str, float]:
-        steps, policy = self.history.steps, self.learner.policy
+        steps, policy = self.history.steps, self.state.policy
         if steps < self._next_evaluation():
             return {}
         scores = self._play_midway(policy)
@@ -201,7 +207,7 @@ class Trainer:
 
     def _play_midway(self, policy: Policy) -> Evaluation:
         # On seeds of its own, so that choosing by it does not flatter the final score.
-        task, collector, seed = self.task, self.collector, self.job.seed + 2**32
+        task, collector, seed = self.task, self.agent.collector, self.job.seed + 2**32
         if not isinstance(collector, HostCollector):
             return self._play(policy, seed)
         if task.has_spare:
@@ -211,7 +217,7 @@ class Trainer:
                 self.task = task = dataclasses.replace(task, has_spare=False)
         copies = len(collector.pool.buffers.playing) if task.varied or task.stateless else 1
         scores, restarted = collector.lend(partial(self._play, policy, seed, midway=True), copies)
-        self.learner = restarted_in(self.learner, restarted)
+        self.state = checkpoint.restarted_in(self.state, restarted)
         self._count_restarts(int(restarted.sum()))
         return scores
 
@@ -223,11 +229,11 @@ class Trainer:
 
     def _keep(self) -> None:
         if self.writer and self.job.out:
-            state = State(self.learner, self.collector.snapshot(), self.eval_state)
-            self.writer.reached(partial(state.save, self.job.out))
+            copies = self.agent.collector.snapshot(self.state.position)
+            parts = self.job.out, self.state, copies, self.eval_state
+            self.writer.reached(partial(checkpoint.save, *parts))
 
-    def _report(self) -> None:
-        steps, recent = self.history.steps, self.history.recent_return()
+    def _report(self, steps: int, recent: float | None) -> None:
         if self.progress:
             total = self.job.total_steps
             self.progress(Progress(steps, total, self.seconds, recent, self.resumed_from))

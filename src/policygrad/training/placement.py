@@ -70,7 +70,11 @@ def place(
     if episodes := algorithm.episodes:
         steps, most = episodes * _TYPICAL_EPISODE, episodes * task.longest_episode(episodes)
     several, at_once = count * process_group.size > 1, 1
-    if job.seeds and task.compiled and not (several or algorithm.own_network):
+    if (
+        job.seeds
+        and task.compiled
+        and not (several or algorithm.own_networks or algorithm.extra_loss)
+    ):
         room = most_steps(task.spaces.observations.nbytes) // most
         at_once = max(min(job.seeds, _MOST_SEEDS_AT_ONCE, room), 1)
 
@@ -88,7 +92,7 @@ def place(
     elif platform == "cpu" and job.devices is None and _has_a_spare_core(job, task):
         work = algorithm.n_epochs * weights  # for each step, and unknown in a user's network
         is_suited = work * steps >= _WORTH_A_PAIR and work * most <= _MOST_FOR_A_PAIR
-        if is_suited and algorithm.estimator.critic and not algorithm.own_network:
+        if is_suited and algorithm.estimator.critic and not algorithm.own_networks:
             mesh = Mesh(np.array(pair), (PAIR,)) if (pair := cpu_devices(2)) else None
     return Placement(home, mesh, process_group, 1 if platform == "cpu" else at_once)
 

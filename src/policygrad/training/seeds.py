@@ -5,7 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,10 +20,10 @@ from policygrad.machine import cores
 from policygrad.progress import Progress
 from policygrad.runs.interrupts import Interrupts
 from policygrad.runs.writer import Callback
-from policygrad.training.collect.convoy import Convoy, Seat
 from policygrad.training.loop import Trainer
 from policygrad.training.run import Run
 from policygrad.training.setup import Setup
+from policygrad.training.vmapped import train_together
 
 if TYPE_CHECKING:
     from policygrad.stats.figures import Estimate
@@ -94,41 +94,30 @@ def train_seeds(
             raise _CalledOffError
         tally.note(seed, own)
 
-    def train_one(seed: int, seat: Seat | None = None) -> Trainer:
+    def trainer(seed: int) -> Trainer:
         out = job.out and job.out / f"seed-{seed}"
         own = dataclasses.replace(job, seed=seed, seeds=None, out=out)
         told = callback and (lambda metrics: callback({"seed": seed, **metrics}))
-        try:
-            return Trainer(own, setup, told, partial(report, seed), seat).train()
-        finally:
-            if seat:
-                seat.convoy.leave()
+        return Trainer(own, setup, told, partial(report, seed))
 
-    def in_threads(some: range, convoy: Convoy | None) -> list[Trainer]:
-        with Interrupts(), ThreadPoolExecutor(len(some) if convoy else cores()) as pool:
-            futures: list[Future[Trainer]] = []
+    trainers = list(map(trainer, seeds))
+    # Python steps a host environment, so threads would only take turns.
+    if setup.task.compiled is None or placement.devices > 1:
+        for each in trainers:
+            each.train()
+    elif (size := placement.seeds_at_once) > 1:
+        for first in range(0, job.seeds, size):
+            train_together(trainers[first : first + size])
+    else:
+        with Interrupts(), ThreadPoolExecutor(cores()) as pool:
             try:
-                for number, seed in enumerate(some):
-                    seat = Seat(convoy, number) if convoy else None
-                    futures.append(pool.submit(train_one, seed, seat))
+                futures = [pool.submit(each.train) for each in trainers]
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                     future.result()
             except BaseException:
                 called_off.set()
                 pool.shutdown(wait=False, cancel_futures=True)
-                if convoy:
-                    convoy.fail(_CalledOffError())
                 raise
-        return [future.result() for future in futures]
-
-    # Python steps a host environment, so threads would only take turns.
-    if setup.task.compiled is None or placement.devices > 1:
-        trainers = list(map(train_one, seeds))
-    elif (size := placement.seeds_at_once) > 1:
-        groups = [seeds[first : first + size] for first in range(0, job.seeds, size)]
-        trainers = [each for some in groups for each in in_threads(some, Convoy(len(some)))]
-    else:
-        trainers = in_threads(seeds, None)
     return Runs([each.result() for each in trainers], job.out, *tally.seconds())
 
 

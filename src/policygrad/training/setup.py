@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from policygrad.backend.processes import ProcessGroup
-from policygrad.config.algorithm import NETWORK_SETTINGS, Algorithm, most_steps
+from policygrad.config.algorithm import CRITIC_SETTINGS, NETWORK_SETTINGS, Algorithm, most_steps
 from policygrad.config.train import TrainConfig, recorded
 from policygrad.envs.copies import with_copies
 from policygrad.envs.host.sources import Factory
@@ -121,7 +121,10 @@ def _fitted(algorithm: Algorithm, task: Task, processes: int) -> Algorithm:
 
 def _shaped_like(saved: SavedRun, algorithm: Algorithm) -> Algorithm:
     """With the saved run's networks. A setting that asks for others is refused."""
-    theirs = saved.networks(algorithm.network if algorithm.own_network else None)
+    names = ("network", "distribution", "critic_network")
+    theirs = saved.networks(
+        {name: algorithm.given.get(name) for name in names if saved.is_own(name)}
+    )
     shape = {name: getattr(theirs, name) for name in NETWORK_SETTINGS}
     for name, value in shape.items():
         if algorithm.given.get(name, value) != value:
@@ -129,4 +132,7 @@ def _shaped_like(saved: SavedRun, algorithm: Algorithm) -> Algorithm:
                 f"{name} does not apply: the networks come from {saved.path}, where it is "
                 f"{value}. Leave it out."
             )
+    if algorithm.estimator.critic:  # a critic of another shape can be asked for, and starts afresh
+        unset = (name for name in CRITIC_SETTINGS if name not in algorithm.given)
+        shape |= {name: getattr(theirs, name) for name in unset if name != "share_encoder"}
     return dataclasses.replace(algorithm, **shape)

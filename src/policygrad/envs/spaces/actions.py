@@ -48,6 +48,12 @@ class Actions(Layout):
         return sum(leaf.size for leaf in self.leaves if leaf.kind == "Box")
 
     @property
+    def bounded(self) -> bool:
+        """Whether every Box cell has both of its bounds."""
+        ends = (end for leaf in self.leaves for end in (*leaf.low, *leaf.high))
+        return all(abs(end) < _NO_BOUND for end in ends)
+
+    @property
     def sample_size(self) -> int:
         return len(self.choices) + self.continuous
 

@@ -1,4 +1,4 @@
-"""Collects from a compiled environment: many rollouts and updates run as one program."""
+"""Collects from a compiled environment, and notices what it returns that is not finite."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from policygrad.algorithms.experience import AnyLearner, Experience, Learner
+from policygrad.algorithms.experience import Experience
 from policygrad.backend import trees
 from policygrad.backend.jit import jit
 from policygrad.config.algorithm import Algorithm, most_steps
@@ -17,10 +17,8 @@ from policygrad.envs.spaces.actions import NOTHING_ALLOWED, Actions
 from policygrad.envs.task import Task
 from policygrad.errors import BadOutputError, UsageError
 from policygrad.policies.policy import Policy
-from policygrad.training.collect.convoy import Seat
 from policygrad.training.collect.rollouts import Copies, Rollouts
 
-_MOST_UPDATES_A_CALL = 512
 _CHECKED_FIELDS = ("observation", "mask", "reward", "next_observation")
 
 
@@ -46,17 +44,17 @@ class CompiledCollector:
         task: Task,
         algorithm: Algorithm,
         seed: np.random.SeedSequence,
-        seat: Seat | None = None,
     ) -> None:
         env, limit, episodes = task.compiled, task.max_episode_steps, algorithm.episodes
         assert env is not None
-        most = most_steps(task.spaces.observations.nbytes)
+        most = most_steps(task.spaces.step_bytes)
         if episodes and (limit is None or episodes * limit > most):
             raise UsageError(
                 f"A batch of {episodes} whole episodes needs a time limit of at most "
                 f"{most // episodes:,} steps. Set max_episode_steps."
             )
-        self._rollouts = Rollouts(
+        self.fills_batches = episodes is None
+        self.rollouts = Rollouts(
             env.reset,
             env.step,
             env.observe,
@@ -66,53 +64,43 @@ class CompiledCollector:
             algorithm.n_steps,
             episodes,
         )
-        self._seed, self._seat = seed.generate_state(1)[0], seat
-        self._position: Position | None = None
+        self._seed = seed.generate_state(1)[0]
 
     def centred(self, policy: Policy) -> Policy:
         return policy  # a compiled environment's numbers have 32 bits already
 
-    def collect(self, policy: Policy) -> Experience:
-        self._position, experience = _collect_once(self._rollouts, self._place(policy), policy)
-        self._raise_fault()
-        return experience
+    def start(self, policy: Policy) -> Position:
+        return _start(self.rollouts, policy, self._seed)
 
-    def prepare(self, learner: Learner) -> None:
-        self.advance(learner, until=0)
+    def collect(self, position: Any, policy: Policy) -> tuple[Position, Experience]:
+        position, experience = _collect_once(self.rollouts, position, policy)
+        raise_fault(position)
+        return position, experience
 
-    def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
-        state = self._rollouts, self._place(learner.policy), learner
-        if self._seat:
-            answer = self._seat.convoy.call(self._seat.number, _advance, state, until)
-        else:
-            answer = _advance_alone(state, np.int32(until))
-        (_, self._position, learner), (metrics, updates) = answer
-        self._raise_fault()
-        return learner, np.asarray(metrics)[: int(updates)].copy()
+    def snapshot(self, position: Any) -> Callable[[], dict[str, np.ndarray]]:
+        return partial(trees.named, position)
 
-    def snapshot(self) -> Callable[[], dict[str, np.ndarray]]:
-        return partial(trees.named, self._position)
-
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    def restore(
+        self, position: Position, arrays: Mapping[str, np.ndarray]
+    ) -> tuple[Position, np.ndarray]:
+        """Also returns a flag for each copy that had to begin a new episode instead."""
         try:
-            self._position = trees.filled(self._position, arrays)
+            return trees.filled(position, arrays), np.zeros(self.rollouts.n_envs, bool)
         except trees.MismatchError:  # the environment's code has changed, and its state with it
-            return np.ones(self._rollouts.n_envs, bool)
-        return np.zeros(self._rollouts.n_envs, bool)
+            return position, np.ones(self.rollouts.n_envs, bool)
 
     def close(self) -> None:
-        pass
+        """It holds nothing open."""
 
-    def _place(self, policy: Policy) -> Position:
-        return self._position or _start(self._rollouts, policy, self._seed)
 
-    def _raise_fault(self) -> None:
-        assert self._position is not None
-        value, field, copy, step = jax.device_get(self._position.fault)
-        if not np.isfinite(value):
-            name = _CHECKED_FIELDS[field].removeprefix("next_")
-            problem = (f"{value} in its {name}",) if name != "mask" else NOTHING_ALLOWED
-            raise BadOutputError(int(copy), int(step), *problem)
+def raise_fault(position: Position | None) -> None:
+    if position is None or isinstance(position.fault.value, jax.core.Tracer):
+        return
+    value, field, copy, step = jax.device_get(position.fault)
+    if not np.isfinite(value):
+        name = _CHECKED_FIELDS[field].removeprefix("next_")
+        problem = (f"{value} in its {name}",) if name != "mask" else NOTHING_ALLOWED
+        raise BadOutputError(int(copy), int(step), *problem)
 
 
 @jit
@@ -123,7 +111,7 @@ def _start(rollouts: Rollouts, policy: Policy, seed: np.uint32) -> Position:
     return Position(copies, key, jnp.zeros(rollouts.n_envs, jnp.int32), fault)
 
 
-def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Position, Experience]:
+def collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Position, Experience]:
     key, batch_key = jax.random.split(position.key)
     copies, stream = rollouts.stream(position.copies, policy, batch_key)
     steps_taken = position.steps_taken + jnp.sum(stream.valid, axis=0, dtype=jnp.int32)
@@ -131,31 +119,7 @@ def _collect(rollouts: Rollouts, position: Position, policy: Policy) -> tuple[Po
     return Position(copies, key, steps_taken, fault), rollouts.batch(stream)
 
 
-_collect_once = jit(_collect)
-
-
-def _advance(state: tuple[Rollouts, Position, Learner], until: np.int32) -> Any:
-    rollouts, position, learner = state
-
-    def unfinished(carry: tuple[Any, ...]) -> Any:
-        position, learner, _, updates = carry
-        healthy = learner.finite & jnp.isfinite(position.fault.value)
-        return healthy & (learner.steps < until) & (updates < _MOST_UPDATES_A_CALL)
-
-    def iterate(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        position, learner, metrics, updates = carry
-        position, experience = _collect(rollouts, position, learner.policy)
-        learner, row = learner.learn(experience, full=rollouts.episodes is None)
-        return position, learner, metrics.at[updates].set(row), updates + 1
-
-    metrics = jnp.zeros((_MOST_UPDATES_A_CALL, learner.metric_count), jnp.float32)
-    *state_now, metrics, updates = jax.lax.while_loop(
-        unfinished, iterate, (position, learner, metrics, 0)
-    )
-    return (rollouts, *state_now), (metrics, updates)
-
-
-_advance_alone = jit(_advance)
+_collect_once = jit(collect)
 
 
 def _first_fault(stream: Experience, actions: Actions, steps_taken: Array) -> Fault:

@@ -15,14 +15,12 @@ from jax import Array
 
 from policygrad.algorithms.experience import (
     SEGMENT,
-    AnyLearner,
     Experience,
-    Learner,
     by_episode,
     segment_keys,
 )
 from policygrad.backend import trees
-from policygrad.backend.jit import bound, jit
+from policygrad.backend.jit import bound
 from policygrad.backend.processes import ALONE, ProcessGroup
 from policygrad.config.algorithm import Algorithm
 from policygrad.envs.host.buffers import Pool
@@ -61,7 +59,7 @@ class HostCollector:
         self._replay = ReplayLog.empty(self._copies)
         self.pool = task.open(self._copies // process_group.size)
         self._runner = EnvRunner(self.pool)
-        self._learn = _LEARN[self.pool.can_wait and not self._episodes]
+        self.fills_batches = self.pool.can_wait and not self._episodes
         try:
             self._restart(np.ones(self._copies, bool), seeded=True)
         except BaseException:
@@ -69,13 +67,17 @@ class HostCollector:
             raise
 
     def centred(self, policy: Policy) -> Policy:
+        """The untrained policy with its origins at the first observation."""
         return policy.centred_on([array[0, ...] for array in self._places.view])
 
-    def collect(self, policy: Policy) -> Experience:
+    def start(self, policy: Policy) -> None:
+        """The copies hold their own state, so there is no position to pass along."""
+
+    def collect(self, position: None, policy: Policy) -> tuple[None, Experience]:
         self._key, key = _split(self._key)
         segment = partial(self._segment, policy, bound(act, policy), key)
         if self._episodes is None:
-            return segment(0, self._n_steps)
+            return None, segment(0, self._n_steps)
 
         self._runner.to_begin, segments, ended = self._episodes // self._process_group.size, [], 0
         for number in itertools.count():
@@ -87,10 +89,11 @@ class HostCollector:
             self._restart(np.ones(self._copies, bool), seeded=self._task.stateless)
         stream: Experience = jax.tree.map(lambda *parts: np.concatenate(parts), *segments)
         self._longest = max(self._longest, int(stream.step.max()) + 1)
-        return by_episode(stream, self._episodes, self._padded_length(policy))
+        return None, by_episode(stream, self._episodes, self._padded_length(policy))
 
-    def prepare(self, learner: Learner) -> None:
-        policy, buffers = learner.policy, self.pool.buffers
+    def prepare(self, policy: Policy) -> Experience:
+        """Compile the policy for acting, and return a blank batch to compile an update with."""
+        buffers = self.pool.buffers
         shape = SEGMENT if self._episodes else self._n_steps, self._copies
         noise = np.asarray(_noise(policy.spaces.actions, _split(self._key)[1], 0, shape))
         memory = policy.blank_memory(len(buffers.playing))
@@ -99,15 +102,12 @@ class HostCollector:
         )
         if self._episodes:
             shape = self._padded_length(policy), self._episodes
-        self._learn(learner, self._runner.blank(policy, shape))[1].block_until_ready()
+        return self._runner.blank(policy, shape)
 
-    def advance(self, learner: AnyLearner, until: int) -> tuple[AnyLearner, np.ndarray]:
-        learner, row = self._learn(learner, self.collect(learner.policy))
-        return learner, np.array(row)[None]
-
-    def snapshot(self) -> Callable[[], dict[str, np.ndarray]]:
+    def snapshot(self, position: None) -> Callable[[], dict[str, np.ndarray]]:
+        """Where the copies stand now. It is cheap until the function is called."""
         replay, places, size = self._replay, self._places, self._task.spaces.actions.sample_size
-        position = {
+        arrays = {
             "steps": places.steps,
             "memory": places.memory,
             "view": places.view,
@@ -118,12 +118,13 @@ class HostCollector:
             "lost": replay.lost,
             "generators": places.generators,
         }
-        return lambda: trees.named(position | replay.joined(size)._asdict())
+        return lambda: trees.named(arrays | replay.joined(size)._asdict())
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    def restore(self, position: None, arrays: Mapping[str, np.ndarray]) -> tuple[None, np.ndarray]:
+        """Also returns a flag for each copy that had to begin a new episode instead."""
         own, runner = self._own, self._runner
         if "seeds" not in arrays:  # it was compiled when it was saved
-            return np.ones(self._copies, bool)
+            return None, np.ones(self._copies, bool)
         self._key = jax.random.wrap_key_data(jax.device_put(arrays["key"]))
         runner.steps = arrays["steps"][own].copy()
         runner.memory = arrays["memory"][own] if "memory" in arrays else None
@@ -133,7 +134,7 @@ class HostCollector:
         self._replay = ReplayLog(seeds, ages, lost, (stretch,), len(stretch.valid))
         view = [arrays[f"view.{place}"] for place in range(len(self._places.view))]
         self._places = self._places._replace(view=view, generators=arrays["generators"])
-        return self._play_back(len(runner.steps), seeded=True)
+        return None, self._play_back(len(runner.steps), seeded=True)
 
     def lend(self, use: Callable[[Pool], Result], copies: int) -> tuple[Result, np.ndarray]:
         """Let `use` play on that many of this process's copies, then bring them back.
@@ -229,10 +230,3 @@ def _noise(actions: Actions, key: Array, segment: int, shape: tuple[int, int]) -
 @jax.jit
 def _split(key: Array) -> tuple[Array, ...]:
     return tuple(jax.random.split(key))
-
-
-def _learn(learner: Learner, experience: Experience, *, full: bool) -> Any:
-    return learner.learn(experience, full=full)
-
-
-_LEARN = {full: jit(partial(_learn, full=full)) for full in (False, True)}

@@ -6,11 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, variance
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from policygrad import usercode
 from policygrad.backend.processes import ALONE
+from policygrad.config.algorithm import CODE_SETTINGS
 from policygrad.config.files import as_toml
+from policygrad.config.keywords import TuneSettings
+from policygrad.config.signatures import takes
 from policygrad.config.train import recorded
 from policygrad.config.tune import TuneConfig, plan_search
 from policygrad.envs.host.generators import globals_kept
@@ -54,7 +57,8 @@ class Tuned:
         return math.sqrt(variance([ours - theirs for ours, theirs in pairs]) / len(self.returns))
 
 
-def tune(env: Any = None, algorithm: str | None = None, **settings: Any) -> Tuned:
+@takes("TuneSettings")
+def tune(env: Any = None, algorithm: str | None = None, **settings: Unpack[TuneSettings]) -> Tuned:
     """Search for the settings under which `train` scores best in `total_steps`.
 
     `settings` are those of `policygrad tune --help`. Any of the algorithm's that is given stays
@@ -175,12 +179,12 @@ class Searcher:
         return list(self.study.user_attrs[key])
 
     def _require_same_problem(self) -> None:
-        own = (self.search.fixed.get(name) for name in ("network", "estimator"))
+        own = (self.search.fixed.get(name) for name in CODE_SETTINGS)
         digests = [self.task.table_digest(), self.task.code, usercode.digest(*own)]
         if (before := self.study.user_attrs.get("digests")) is None:
             self.study.set_user_attr("digests", digests)
         elif before != digests:
-            changed = self.task.name if before[:2] != digests[:2] else "Your network or estimator"
+            changed = self.task.name if before[:2] != digests[:2] else "Your own code"
             raise UsageError(
                 f"{changed} has changed since the trials in {self.search.storage}, so their "
                 "scores no longer hold. Name a new file with --storage."
