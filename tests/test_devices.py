@@ -45,7 +45,7 @@ def assert_close(ours, theirs, tolerance=2e-5):
     ids=["ppo", "trpo", "episodes"],
 )
 def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
-    monkeypatch.setattr(collectives, "_WORTH_A_MESSAGE", 0)
+    monkeypatch.setattr(collectives, "MESSAGE_COST", 0)
     collector, learner = set_up("CartPole-v1", algorithm)
     experience = jax.device_get(collector.collect(learner.policy))
     expected = learn(learner, experience)
@@ -59,8 +59,7 @@ def test_one_update_from_the_same_batch_agrees(algorithm, counts, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("env", ["Pendulum-v1", "Taxi-v4"])
 def test_a_pair_that_shares_out_rollouts_and_values_trains_as_one_device(env, monkeypatch):
-    monkeypatch.setattr(collectives, "_WORTH_A_MESSAGE", 0)
-    monkeypatch.setattr(placement, "_WORTH_A_PAIR", 0)
+    monkeypatch.setattr(collectives, "MESSAGE_COST", 0)
     monkeypatch.setattr(placement, "cores", lambda: 2)
     algorithm = pg.ppo(n_envs=6, n_steps=100, net_arch=(8,), batch_size=200, n_epochs=2)
     assert placed(algorithm, env, device="cpu").mesh.size == 2
@@ -76,7 +75,7 @@ def test_a_pair_that_shares_out_rollouts_and_values_trains_as_one_device(env, mo
 @pytest.mark.parametrize("devices", [2, 4])
 def test_cartpole_is_solved(devices, monkeypatch):
     if devices == 2:  # otherwise the policy and the critic take a device each
-        monkeypatch.setattr(collectives, "_WORTH_A_MESSAGE", 0)
+        monkeypatch.setattr(collectives, "MESSAGE_COST", 0)
     run = pg.train("CartPole-v1", total_steps=100_000, device="cpu", devices=devices, out="r")
     assert run.return_mean >= 475
     assert run.device == f"{devices} × CPU"
@@ -148,7 +147,7 @@ def test_the_default_device_follows_the_work(monkeypatch):
     assert placed(pg.ppo(), devices=1).mesh is None
     assert placed(pg.ppo(), lambda: gym.make("CartPole-v1"), seeds=256).seeds_at_once == 1
     assert placed(pg.ppo(batch_size=2048), total_steps=10**5).mesh.size == 2
-    assert placed(pg.ppo(n_steps=2**14)).mesh is None
+    assert placed(pg.ppo(n_steps=2**16)).mesh is None
     assert asked == ["cpu"] * 5
     assert placed(pg.ppo(), seeds=1000).seeds_at_once == 256
     assert placed(pg.ppo(n_envs=4096, batch_size=2**15)).mesh is None

@@ -187,6 +187,18 @@ def test_a_shared_encoder_gets_the_gradients_of_both_losses():
 
 
 @pytest.mark.slow
+def test_two_devices_share_a_shared_encoders_minibatches(monkeypatch):
+    env = runpy.run_path(PARTS / "shared_encoder.py")["WhichHalf"]
+    monkeypatch.setattr("policygrad.training.placement.cores", lambda: 2)
+    monkeypatch.setattr("policygrad.backend.collectives.MESSAGE_COST", 0)
+    pair, alone = (
+        updated(env, share_encoder=True, device="cpu", devices=count)[1] for count in (None, 1)
+    )
+    assert len(pair.steps.sharding.device_set) == 2
+    assert_allclose(flat(pair.policy), flat(alone.policy), atol=1e-4)
+
+
+@pytest.mark.slow
 def test_the_example_loop_ends_with_the_weights_of_train(monkeypatch):
     monkeypatch.setattr("policygrad.training.placement.cores", lambda: 2)
     state = runpy.run_path(ROOT / "examples" / "own_loop.py")["state"]

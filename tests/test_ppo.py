@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import policygrad as pg
 from policygrad.algorithms.rows import Rows, shuffle_draws
+from policygrad.backend import collectives
 from policygrad.training import placement
 
 SETTINGS = {"n_envs": 4, "n_steps": 60, "batch_size": 80, "n_epochs": 3, "net_arch": [16]}
@@ -82,7 +83,7 @@ def update_by_hand(state, batch, minibatches):
 @pytest.mark.parametrize(("env", "devices"), [("CartPole-v1", 1), ("Pendulum-v1", 2)])
 def test_an_update_matches_pytorchs(env, devices, monkeypatch):
     monkeypatch.setattr(placement, "cores", lambda: devices)
-    monkeypatch.setattr(placement, "_WORTH_A_PAIR", 0)
+    monkeypatch.setattr(collectives, "MESSAGE_COST", 0)
     agent = pg.Agent(env, **SETTINGS, max_episode_steps=25, device="cpu")
     state = agent.init()
     assert len(state.steps.sharding.device_set) == devices

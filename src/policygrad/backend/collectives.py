@@ -19,7 +19,8 @@ Other = TypeVar("Other")
 SHARDS, PAIR = "shards", "pair"
 """Names for a mesh's axis. A pair never shares out a minibatch, and may leave a rollout whole."""
 
-_WORTH_A_MESSAGE = 2**23  # rows times weights
+MESSAGE_COST = 2**23
+"""The work, in rows times weights, that repays one message between devices."""
 
 
 def shards() -> int:
@@ -33,7 +34,7 @@ def devices() -> int:
 def devices_for(rows: int, network: Any) -> int:
     """How many devices share the work of passing that many rows through the network."""
     work = rows * sum(leaf.size for leaf in jax.tree.leaves(network))
-    return devices() if work >= _WORTH_A_MESSAGE else 1
+    return devices() if work >= MESSAGE_COST else 1
 
 
 def shard_number() -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from policygrad.backend import trees
+from policygrad.backend import collectives, trees
 from policygrad.backend.collectives import PAIR, SHARDS
 from policygrad.backend.compiler import cpu_devices
 from policygrad.backend.processes import ProcessGroup
@@ -25,8 +25,7 @@ Tree = TypeVar("Tree")
 
 # Work is counted in rows times weights.
 _WORTH_A_GPU = 2**22, 2**37  # a minibatch's must repay the launches, and the run's the compiling
-_WORTH_A_PAIR = 2**22  # an update's
-_MOST_FOR_A_PAIR = 2**32  # about a second, since XLA aborts if one waits a minute for the other
+_MOST_FOR_A_PAIR = 2**34  # a few seconds, since XLA aborts if one waits a minute for the other
 _TYPICAL_EPISODE = 200
 _MOST_SEEDS_AT_ONCE = 256
 
@@ -91,7 +90,9 @@ def place(
         mesh = Mesh(np.array(_all_devices(platform, count, process_group)), (SHARDS,))
     elif platform == "cpu" and job.devices is None and _has_a_spare_core(job, task):
         work = algorithm.n_epochs * weights  # for each step, and unknown in a user's network
-        is_suited = work * steps >= _WORTH_A_PAIR and work * most <= _MOST_FOR_A_PAIR
+        is_suited = work * steps >= collectives.MESSAGE_COST
+        # Two devices that share each minibatch never wait long for each other.
+        is_suited &= work * most <= _MOST_FOR_A_PAIR or algorithm.share_encoder
         if is_suited and algorithm.estimator.critic and not algorithm.own_networks:
             mesh = Mesh(np.array(pair), (PAIR,)) if (pair := cpu_devices(2)) else None
     return Placement(home, mesh, process_group, 1 if platform == "cpu" else at_once)
