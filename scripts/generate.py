@@ -74,7 +74,7 @@ def attributes(kind):
     """A list of a class's fields and properties, with the docstring that follows each."""
     body = ast.parse(inspect.getsource(kind)).body[0].body
     for node, after in zip(body, [*body[1:], None], strict=True):
-        if isinstance(node, ast.AnnAssign):
+        if isinstance(node, ast.AnnAssign) and node.target.id not in ("collector", "task"):
             yield node.target.id, after.value.value if isinstance(after, ast.Expr) else ""
         elif isinstance(getattr(kind, getattr(node, "name", ""), None), property):
             yield node.name, ast.get_docstring(node) or ""

@@ -21,10 +21,11 @@ class Experience(NamedTuple):
     """
 
     observation: Array
-    """One array, or a tuple with one for each leaf of the space."""
+    """What the policy saw: one array, or a tuple with one for each part of the space."""
     action: Array
-    """As sampled: a vector, before clipping, bounds and offsets."""
+    """The action as it was sampled: a vector, before any clipping, bounds and offsets."""
     log_prob: Array
+    """The action's log-probability under the policy that took it."""
     reward: Array
     terminated: Array
     truncated: Array
@@ -33,18 +34,20 @@ class Experience(NamedTuple):
     step: Array
     """Steps since the episode began."""
     valid: Array
+    """False on padding, and on a vector environment's resets."""
     mask: Array = None
+    """Which actions were allowed, where the environment has masks."""
     next_mask: Array = None
     memory: Array = None
-    """The policy's, before the step."""
+    """The policy's memory before the step, where it has one."""
     next_memory: Array = None
-    """After the step, and not cleared by an ending."""
+    """The policy's memory after the step. An ending does not clear it."""
     report: Array = None
     """At an ending on the host, the return and length that a wrapper recorded."""
 
     @property
     def seen(self) -> tuple[Array, Array, Array]:
-        """The arguments of `Policy.inputs`."""
+        """The observation, the mask and the memory together."""
         return self.observation, self.mask, self.memory
 
     @property

@@ -36,13 +36,16 @@ _EVALUATION = 2  # the stream of its draws, which are the same each time
 
 @dataclass(frozen=True)
 class Finetuned:
+    """The result of `finetune`: the model, and how its reward changed."""
+
     steps: int
     resumed_from: int
     reward_start: float | None
+    """The mean reward on `eval_prompts` before training, or in the first tenth of the updates."""
     reward_end: float | None
-    """On `eval_prompts`, or without them over the first and last tenth of the updates."""
+    """The same after training, or in the last tenth of the updates."""
     kl: float | None
-    """To the starting model, in nats a completion, at the end. None if `kl_coef` is 0."""
+    """The final KL to the starting model, in nats a completion. It is None if `kl_coef` is 0."""
     train_seconds: float
     path: Path | None
     model: Any = field(repr=False)

@@ -18,7 +18,8 @@ from policygrad.algorithms.samples import Samples
 from policygrad.backend.compiler import product
 from policygrad.backend.jit import jit
 from policygrad.measuring.episodes import Episodes, padded, rows_at_once
-from policygrad.measuring.tallies import FOLDING_BLUR, MOST_COORDINATES, ROUNDING_BLUR
+from policygrad.measuring.sketch import FOLDING_BLUR, MOST_COORDINATES, fold
+from policygrad.measuring.tallies import ROUNDING_BLUR
 from policygrad.policies.policy import Actor, Policy
 
 _CHUNK, _EPISODES_IN_A_CHUNK = 128, 8
@@ -31,10 +32,7 @@ def objectives(actor: Actor, samples: Samples) -> Array:
 
 
 class Gradients:
-    """A large policy's gradients are folded into fewer coordinates, with random signs.
-
-    That count sketch keeps lengths and angles to about 1%, and makes memory follow one gradient.
-    """
+    """The gradients of a policy for an environment. A large policy's are folded."""
 
     def __init__(self, policy: Policy, rng: np.random.Generator, *, may_fold: bool) -> None:
         self._policy, self._rows = policy, rows_at_once(policy)
@@ -49,7 +47,7 @@ class Gradients:
     def fold(self, gradient: NDArray[np.float64]) -> NDArray[np.float64]:
         if self._signs is None:
             return gradient
-        return np.asarray(_fold(gradient[None].astype(np.float32), self._signs)[0], np.float64)
+        return np.asarray(fold(gradient * np.asarray(self._signs), MOST_COORDINATES))
 
     def score_norms(self, episodes: Episodes) -> NDArray[np.float64]:
         norms = _score_norms(self._policy, self._block(episodes, None, 1))
@@ -127,7 +125,7 @@ def _estimates(policy: Policy, signs: Array | None, block: _Block) -> Array:
 
     def finish(gradients: Any) -> Array:
         flat: Array = jax.vmap(lambda gradient: ravel_pytree(gradient)[0])(gradients)
-        return flat if signs is None else _fold(flat, signs)
+        return flat if signs is None else fold(flat * signs[None], MOST_COORDINATES)
 
     spans, parameters = Spans(block.firsts, block.lengths), ravel_pytree(policy.actor)[0].size
     if block.windows is not None:
@@ -135,8 +133,3 @@ def _estimates(policy: Policy, signs: Array | None, block: _Block) -> Array:
     if parameters <= _FEW_PARAMETERS and block.weights.shape[1] >= _MANY_ESTIMATORS:
         return spans.map_sums(by_step, finish, _CHUNK // 2)
     return spans.map_sums(by_estimator, finish, _CHUNK)
-
-
-def _fold(gradients: Any, signs: Array) -> Array:
-    signed = jnp.pad(gradients * signs[None], ((0, 0), (0, -signs.size % MOST_COORDINATES)))
-    return signed.reshape(len(gradients), -1, MOST_COORDINATES).sum(axis=1)

@@ -19,13 +19,12 @@ from policygrad.errors import UsageError
 from policygrad.estimators import Estimator
 from policygrad.lm.prompts import read_prompts
 from policygrad.lm.rollouts import Rollout, RolloutGenerator
-from policygrad.lm.sketch import CountSketch
 from policygrad.measuring.batch_size import Observed
 from policygrad.measuring.findings import Findings, judge
+from policygrad.measuring.language_gradients import LanguageGradients
 from policygrad.measuring.language_result import LanguageMeasurement
+from policygrad.measuring.sketch import FOLDING_BLUR, MOST_COORDINATES
 from policygrad.measuring.tallies import (
-    FOLDING_BLUR,
-    MOST_COORDINATES,
     ROUNDING_BLUR,
     Cloud,
     trusted,
@@ -56,8 +55,8 @@ def measure_language(
     batches = given.get("batches", _DEFAULT_BATCHES)
     groups, rng = batches * episodes // size, np.random.default_rng(tuning.seed)
     generator = RolloutGenerator(tuning, read_prompts(tuning.prompts), given.get("tokenizer"))
-    folder = CountSketch(generator, MOST_COORDINATES, rng)
-    blur = FOLDING_BLUR if folder.folds else ROUNDING_BLUR
+    gradients = LanguageGradients(generator, MOST_COORDINATES, rng)
+    blur = FOLDING_BLUR if gradients.folds else ROUNDING_BLUR
 
     def sampled(done: int) -> Iterator[tuple[Rollout, NDArray[np.int64]]]:
         for first in range(0, groups, at_once := max(_COMPLETIONS_AT_ONCE // size, 1)):
@@ -76,7 +75,7 @@ def measure_language(
     tallies: dict[Any, Tally] = defaultdict(Tally)
     for rollout, group in sampled(0):
         weights = rollout.weights(ESTIMATORS["rloo"], [group], 0.0) / size
-        tallies["reference"].add(folder.gradient(rollout.completions, weights)[None])
+        tallies["reference"].add(gradients.gradient(rollout.completions, weights)[None])
     if tallies["reward"].count < 3:
         raise UsageError(
             "The reward function gave a score for too few prompts to measure anything."
@@ -88,7 +87,7 @@ def measure_language(
         weights = np.stack(
             [rollout.weights(estimators[name], [group[:each]], 0.0) / each for name, each in views]
         )
-        estimates = folder.gradients(rollout.completions, weights)
+        estimates = gradients.gradients(rollout.completions, weights)
         for view, estimate in zip(views, estimates, strict=True):
             tallies[view].add(estimate[None])
         pending.append(estimates[-len(estimators) :])
@@ -106,8 +105,8 @@ def measure_language(
     return LanguageMeasurement(
         target=generator.policy.model.name_or_path or type(model).__name__,
         policy="new adapters on the model" if tuning.lora else "the model's full weights",
-        parameters=folder.parameters,
-        folded=folder.folds,
+        parameters=gradients.parameters,
+        folded=gradients.folds,
         episodes=episodes,
         batches=batches,
         reference="sampled",

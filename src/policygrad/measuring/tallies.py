@@ -1,7 +1,6 @@
 """What is kept of sampled gradients, whether they come from an environment or a language model."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,7 @@ from numpy.typing import NDArray
 
 from policygrad.stats.tally import Floats, Summary, Tally
 
-MOST_COORDINATES = 16_381  # a prime, so that no layer's rows fold onto each other
-FOLDING_BLUR, ROUNDING_BLUR = math.sqrt(2 / MOST_COORDINATES), 1e-5
+ROUNDING_BLUR = 1e-5
 _CLOUD = 200
 
 

@@ -20,9 +20,12 @@ _FEW_COPIES, _MANY_COPIES = 10, 100
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A policy's score over some episodes."""
+
     returns: tuple[float, ...]
+    """The return of each episode."""
     unfinished: int
-    """Episodes that were cut off because they seemed never to end. Evaluation stops at those."""
+    """How many episodes were cut because they seemed never to end. Evaluation stops at those."""
 
     @property
     def mean(self) -> float:

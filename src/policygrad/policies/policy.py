@@ -75,6 +75,8 @@ class Actor(eqx.Module):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Policy:
+    """Turns raw observations into the environment's actions. `load` and `train` give one."""
+
     actor: Actor
     observation_moments: Moments | None
     spaces: Spaces = dataclasses.field(metadata={"static": True})

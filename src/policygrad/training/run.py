@@ -18,15 +18,21 @@ Ending: TypeAlias = Literal["total_steps", "target_return", "callback"]
 
 @dataclass(frozen=True)
 class Run:
+    """The result of `train`: the policy, its score, and the log of how it learned."""
+
     env: str
     steps: int
+    """How many environment steps it has trained for, in all."""
     stopped_by: Ending
+    """Why it ended: `total_steps`, `target_return` or `callback`."""
     resumed_from: int
-    """The steps that it had when this process took it up."""
+    """The steps that it already had when it was resumed, or 0."""
     restarted_episodes: int
-    """Those that could not be played back to where they were. At 0, the resume was exact."""
+    """How many episodes could not be played back to where they were. At 0, a resume was exact."""
     evaluation: Evaluation = field(repr=False)
+    """The final score of the greedy policy."""
     training_return: float | None
+    """The mean return of the latest training episodes, whose actions were sampled."""
     compile_seconds: float
     train_seconds: float
     compiled: bool
@@ -34,9 +40,11 @@ class Run:
     device: str
     """Where it learned, in words."""
     path: Path | None
+    """The run's folder, if it has one."""
     policy: Policy = field(repr=False)
+    """The policy after the last update."""
     best_policy: Policy | None = field(repr=False)
-    """Of those evaluated during training."""
+    """The policy that scored best in an evaluation during training, if there was any."""
     best_steps: int | None
     best_return: float | None
     critic: ScaledCritic | None = field(repr=False)
@@ -45,6 +53,7 @@ class Run:
     metrics: Columns = field(repr=False)
     """One entry for each update, by column name."""
     evaluations: Columns = field(repr=False)
+    """One entry for each evaluation during training, by column name."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Plain `pickle` cannot hold a lambda, and no pickle can hold a live simulator."""
@@ -52,6 +61,7 @@ class Run:
 
     @property
     def return_mean(self) -> float:
+        """The mean return of the final evaluation."""
         return self.evaluation.mean
 
     @property
@@ -60,11 +70,12 @@ class Run:
 
     @property
     def unfinished_episodes(self) -> int:
-        """Those of the final evaluation that were cut, because they seemed never to end."""
+        """How many episodes of the final evaluation were cut, because they seemed never to end."""
         return self.evaluation.unfinished
 
     @property
     def steps_per_second(self) -> float:
+        """The speed of training, without compiling or evaluating."""
         return (self.steps - self.resumed_from) / self.train_seconds if self.train_seconds else 0.0
 
 

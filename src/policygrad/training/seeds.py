@@ -33,12 +33,14 @@ _SECONDS_BETWEEN_SUMS = 0.05
 
 @dataclass(frozen=True)
 class Runs:
+    """The result of `train` with `seeds`: a `Run` for each seed, and their score together."""
+
     runs: list[Run] = field(repr=False)
-    """In the order of their seeds."""
+    """The runs, in the order of their seeds."""
     path: Path | None
     compile_seconds: float
     train_seconds: float
-    """From the first update to the last."""
+    """The time from the first update to the last."""
 
     @property
     def return_iqm(self) -> "Estimate":
@@ -53,7 +55,7 @@ class Runs:
 
     @property
     def return_std(self) -> float:
-        """Between seeds."""
+        """The standard deviation of the final scores between seeds."""
         return float(np.std([run.return_mean for run in self.runs]))
 
     @property

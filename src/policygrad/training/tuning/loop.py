@@ -34,25 +34,29 @@ _NOT_THE_TASK = ("workers", "worker_timeout")
 
 @dataclass(frozen=True)
 class Tuned:
+    """The result of `tune`: the best settings, and how they compare with the defaults."""
+
     settings: dict[str, Any]
     """Keywords for `train`: the winner's, or only the given ones if it did no better."""
     found: dict[str, Any]
-    """The searched ones among them."""
+    """Those of the settings that the search chose."""
     trials: int
     search_return: float
     """The winner's mean on the seeds that chose it, which flatter it."""
     returns: list[float]
+    """The winner's scores on fresh seeds."""
     default_returns: list[float]
-    """On the same fresh seeds."""
+    """The defaults' scores on the same seeds."""
     path: Path | None
 
     @property
     def gain(self) -> float:
+        """How much higher the winner scores than the defaults, on average."""
         return fmean(self.returns) - fmean(self.default_returns)
 
     @property
     def gain_error(self) -> float:
-        """The standard error."""
+        """The standard error of the gain."""
         pairs = zip(self.returns, self.default_returns, strict=True)
         return math.sqrt(variance([ours - theirs for ours, theirs in pairs]) / len(self.returns))
 

@@ -1,4 +1,4 @@
-"""A language model's gradients, folded into few coordinates with random signs: a count sketch."""
+"""A language model's gradients, folded one tensor at a time."""
 
 import numpy as np
 import torch
@@ -6,11 +6,12 @@ from numpy.typing import NDArray
 
 from policygrad.lm.policy import Completions
 from policygrad.lm.rollouts import RolloutGenerator
+from policygrad.measuring.sketch import fold
 
 _NEGLIGIBLE = 1e-9
 
 
-class CountSketch:
+class LanguageGradients:
     def __init__(self, generator: RolloutGenerator, most: int, rng: np.random.Generator) -> None:
         self._generator, self._weights = generator, list(generator.policy.parameters.values())
         self.parameters = sum(weight.numel() for weight in self._weights)
@@ -34,10 +35,7 @@ class CountSketch:
                 flat, weight.grad = weight.grad.reshape(-1), None
                 if self.folds:
                     flat.mul_(self._signs[place])
-                whole = len(flat) - len(flat) % self._width
-                sums = flat[:whole].view(-1, self._width).sum(dim=0)
-                sums[: len(flat) - whole] += flat[whole:]
-                folded -= np.roll(sums.cpu().numpy(), offset)
+                folded -= np.roll(fold(flat, self._width).cpu().numpy(), offset)
             offset += weight.numel()
         return folded
 
