@@ -270,7 +270,7 @@ def test_format_1_keeps_its_scaling_of_images_and_wide_numbers():
 
 
 def test_an_edited_mdp_is_refused_by_resume_and_by_tune():
-    fields = json.loads((MDPS / "three-checkpoint.json").read_text())
+    fields = json.loads((MDPS / "three-state.json").read_text())
     search = {"trials": 1, "seeds": 1, "fresh_seeds": 2, "total_steps": 1, "storage": "s.log"}
     Path("m.json").write_text(json.dumps(fields))
     train("m.json")

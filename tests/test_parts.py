@@ -245,7 +245,7 @@ def test_generated_files_are_up_to_date():
 
 
 @pytest.mark.slow
-def test_mypy_checks_settings():
+def test_mypy_checks_settings(monkeypatch):
     Path("user.py").write_text(
         "import policygrad as pg\n"
         "print(pg.train('E', pg.ppo(net_arch=[8], gamma=0.9), total_steps=1e6, out='r').policy)\n"
@@ -254,7 +254,9 @@ def test_mypy_checks_settings():
         "pg.ppo(activation='tahn')\n"
         "pg.measure('E', batches='many')\n"
     )
-    command = [sys.executable, "-m", "mypy", "--cache-dir", ROOT / ".mypy_cache", "user.py"]
-    command += ["--config-file", ROOT / "pyproject.toml", "--allow-untyped-calls"]
+    # Following the imports into JAX and PyTorch would take minutes.
+    monkeypatch.setenv("MYPYPATH", str(ROOT / "src"))
+    flags = ["--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"]
+    command = [sys.executable, "-m", "mypy", *flags, "user.py"]
     lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     assert [line.split(":")[1] for line in lines if ": error:" in line] == ["4", "5", "6"]

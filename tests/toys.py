@@ -110,7 +110,7 @@ class Mixed(gym.Env):
     """Two images, a float64 number and a constant. A stored run was trained on exactly this."""
 
     observation_space = Dict(
-        buffers=Box(0, 1, (20, 20, 1), np.uint8),
+        board=Box(0, 1, (20, 20, 1), np.uint8),
         depth=Box(0, 3, (20, 20, 1)),
         price=Box(0, 200, (1,), np.float64),
         still=Box(0, 1, (1,)),
@@ -125,9 +125,9 @@ class Mixed(gym.Env):
         return self.show(), float(action[0]), self.np_random.random() < 0.2, False, {}
 
     def show(self):
-        buffers = (self.np_random.random((20, 20, 1)) < 0.02).astype(np.uint8)
+        board = (self.np_random.random((20, 20, 1)) < 0.02).astype(np.uint8)
         price, still = self.np_random.uniform(99, 101, 1), np.zeros(1, np.float32)
-        return {"board": buffers, "depth": buffers * np.float32(3), "price": price, "still": still}
+        return {"board": board, "depth": board * np.float32(3), "price": price, "still": still}
 
 
 def policy_for(observations, actions, masks=None, **settings):
@@ -144,7 +144,9 @@ class Collecting:
     """One of the two collectors, which keeps its own position."""
 
     def __init__(self, kind, task, algorithm, seed):
-        placement = place(TrainConfig(total_steps=1, devices=1), algorithm, task, ALONE)
+        placement = place(
+            TrainConfig(total_steps=1, device="cpu", devices=1), algorithm, task, ALONE
+        )
         self.agent, self.position = pg.Agent.of(None, Setup(task, algorithm, None, placement)), None
         self.agent.collector = COLLECTORS[kind](task, algorithm, np.random.SeedSequence(seed))
 

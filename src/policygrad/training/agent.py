@@ -94,8 +94,8 @@ class Agent:
 
         It is a pure function, so it also works inside `jax.jit` and `jax.vmap`.
         """
-        full = isinstance(batch.valid, np.ndarray) or not isinstance(batch.valid, jax.core.Tracer)
-        full = full and self.collector.fills_batches and bool(np.all(np.asarray(batch.valid)))
+        is_known = not isinstance(batch.valid, jax.core.Tracer)
+        full = is_known and not self.algorithm.episodes and bool(np.asarray(batch.valid).all())
         with self._setup.placement.at_home():
             return _UPDATE[full](state, batch)
 
@@ -131,7 +131,7 @@ def advance(agent: Agent, state: AgentState, until: int) -> tuple[AgentState, np
     if isinstance(agent.collector, CompiledCollector):
         state, log = advance_compiled(agent.collector.rollouts, state, np.int32(until))
         return state, as_rows(*log)
-    state, metrics = agent.update(*agent.collect(state))
+    state, metrics = _UPDATE[agent.collector.fills_batches](*agent.collect(state))
     return state, np.array([[np.asarray(metrics[name]) for name in _ordered(metrics)]])
 
 
@@ -163,7 +163,11 @@ def collect_and_update(rollouts: Rollouts, state: AgentState, until: Any) -> tup
 
     def once(state: AgentState) -> tuple[AgentState, dict[str, Array]]:
         position, batch = collect(rollouts, state.position, state.policy)
-        state = dataclasses.replace(state, position=position)
+        # XLA would otherwise fuse the two, and round differently than in a loop of one's own.
+        state, batch = (
+            dataclasses.replace(state, position=position),
+            jax.lax.optimization_barrier(batch),
+        )
         return _update(state, batch, full=rollouts.episodes is None)
 
     # Only an extra loss brings names of its own, and finding them takes a second trace.

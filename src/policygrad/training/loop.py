@@ -161,8 +161,8 @@ class Trainer:
         begun = folder.with_checkpoint(job.out) if job.resume else None
         earlier_code = folder.describe(begun).get("code") if begun else None
         stack.enter_context(claiming(job, description, _LIBRARIES, FREE_SETTINGS))
-        self._report(0, None)
         self.state = self.agent.init()
+        self._report(0, None)
         begun = folder.with_checkpoint(job.out)  # it may have got one before the claim
         if saved := self.process_group.broadcast(read_checkpoint(begun) if begun else {}):
             run = begun or Path("process 0's folder")
