@@ -5,13 +5,14 @@ from typing import Any
 
 import click
 
+from policygrad.config.algorithm import POLICY_CODE
 from policygrad.config.settings import SWITCH, declared
 
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object on stdout.")
 BEST = click.Option(["--best"], is_flag=True, help="Take the policy that scored best in training.")
 OWN_CODE = [
-    click.Option([flag], metavar="FILE.py:NAME", help="Needed where it is your code.")
-    for flag in ("--network", "--distribution")
+    click.Option([f"--{name}"], metavar="FILE.py:NAME", help="Needed where it is your code.")
+    for name in POLICY_CODE
 ]
 
 

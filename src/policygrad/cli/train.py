@@ -7,7 +7,14 @@ import click
 
 from policygrad.cli.common import attended, running, score_line, show, stem_for
 from policygrad.cli.options import JSON, flags
-from policygrad.config.algorithm import DEFAULT_STEPS, PRESETS, Algorithm, configure, inapplicable
+from policygrad.config.algorithm import (
+    DEFAULT_STEPS,
+    POLICY_CODE,
+    PRESETS,
+    Algorithm,
+    configure,
+    inapplicable,
+)
 from policygrad.config.train import TrainConfig, plan
 from policygrad.estimators import LADDER
 from policygrad.runs.pages.numbers import score
@@ -122,7 +129,7 @@ def _summary(run: "Run") -> str:
     if runs_code(run.env):
         evaluate += ["--env", run.env]
     load = repr(str(run.path))
-    for name in ("network", "distribution"):
+    for name in POLICY_CODE:
         if names_code(code := str(getattr(run.algorithm, name))):
             evaluate += [f"--{name}", code]
             load += f", {name}={code!r}"

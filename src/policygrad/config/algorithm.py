@@ -39,6 +39,8 @@ NETWORK_SETTINGS = (
     "normalize_observations",
     "distribution",
 )
+POLICY_CODE = ("network", "distribution")
+"""Where these are the user's own, a saved policy opens only if they are named again."""
 CRITIC_SETTINGS = ("critic_network", "critic_net_arch", "critic_activation", "share_encoder")
 SCHEDULED = ("learning_rate", "critic_learning_rate", "clip_range", "ent_coef")
 CODE_SETTINGS = (
@@ -186,7 +188,7 @@ class Algorithm:
 
     @property
     def own_network(self) -> bool:
-        return self.network not in (None, *_NETWORKS)
+        return self.network is not None and _is_own(self.network)
 
     @property
     def own_networks(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from policygrad.config.algorithm import NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.config.algorithm import NETWORK_SETTINGS, POLICY_CODE, PRESETS, Algorithm
 from policygrad.config.measure import ESTIMATOR_SETTINGS
 from policygrad.config.settings import declared
 from policygrad.config.train import TrainConfig
@@ -31,7 +31,6 @@ from policygrad.training.run import Run
 Target: TypeAlias = EnvLike | Run
 
 _EPISODES_TO_NORMALISE, _TYPICAL_STEPS = 16, 2**18
-_CODE = ("network", "distribution")
 # Its loss is the plain score function, with no entropy bonus.
 _PLAIN = dataclasses.replace(PRESETS["reinforce"], gamma=1.0, value_target="mc", episodes=None)
 
@@ -54,7 +53,7 @@ def find_subject(target: Target, given: Mapping[str, Any], seed: np.random.SeedS
     is_folder = isinstance(target, str | Path) and Path(target).expanduser().is_dir()
     if isinstance(target, Run) or is_folder:
         # A folder may need its own network named again.
-        fixed = tuple(name for name in NETWORK_SETTINGS if not (is_folder and name in _CODE))
+        fixed = tuple(name for name in NETWORK_SETTINGS if not (is_folder and name in POLICY_CODE))
         _refuse(given, fixed, "a run has its own policy")
         return _trained(target, given, chosen)
     _refuse(given, ("env",), "it names a saved run's environment, and the target is no run folder")

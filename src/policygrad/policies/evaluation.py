@@ -83,9 +83,10 @@ def play(
             own = starts[done : done + count] if is_first or task.stateless else [None] * count
             playing.reset(dict(enumerate(own)))
             began_before = is_first and GOES_ON in buffers.report[:count, 1]
-            begin_alike = all((array[:count] == array[0]).all() for array in buffers.current)
+            may_repeat = is_first and not task.stateless
+            begin_alike = may_repeat and all((a[:count] == a[0]).all() for a in buffers.current)
             totals, unfinished = _side_by_side(policy, playing, count, most_steps, rng, watch)
-            if is_first and begin_alike and not task.stateless and len(set(totals)) == 1:
+            if begin_alike and len(set(totals)) == 1:
                 totals, copies = totals[:1], 1  # copies that repeat each other count once
             returns += [] if began_before and not unfinished else totals
             is_first = False

@@ -174,8 +174,9 @@ def _continued(folder: Path, wanted: dict[str, Any], free: Collection[str]) -> d
         first, latest = dict(saved["versions"]), wanted["versions"]
     if not changed:
         others = (wanted.keys() & saved.keys()) - {"format", "settings", *_INFORMATIVE}
-        changed = [f"its {key} changed" for key in others if saved[key] != wanted[key]]
-        if changed == ["its table changed"] and saved["table"] and wanted["table"]:
+        keys = [key for key in others if saved[key] != wanted[key]]
+        changed = [f"its {key} changed" for key in keys]
+        if keys == ["table"] and saved["table"] and wanted["table"]:
             raise UsageError(
                 f"Cannot resume {folder}: {wanted['env_name']} has changed since. Name a new "
                 "folder, and add --start-from to keep the weights."

@@ -11,7 +11,13 @@ import numpy as np
 from policygrad import usercode
 from policygrad.backend import trees
 from policygrad.backend.processes import Arrays
-from policygrad.config.algorithm import CRITIC_SETTINGS, NETWORK_SETTINGS, PRESETS, Algorithm
+from policygrad.config.algorithm import (
+    CRITIC_SETTINGS,
+    NETWORK_SETTINGS,
+    POLICY_CODE,
+    PRESETS,
+    Algorithm,
+)
 from policygrad.config.files import DESCRIPTION
 from policygrad.config.settings import checked
 from policygrad.config.train import TrainConfig
@@ -55,7 +61,7 @@ class SavedRun:
     def networks(self, code: Mapping[str, Any]) -> Algorithm:
         """An algorithm with the run's settings for its networks. `code` names the user's again."""
         shape = self.checked(Algorithm, NETWORK_SETTINGS + CRITIC_SETTINGS)
-        for name in ("network", "distribution"):
+        for name in POLICY_CODE:
             saved, given = self.settings.get(name), code.get(name)
             if self.is_own(name) and given is None:
                 raise UsageError(

@@ -5,7 +5,13 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from policygrad.backend.processes import ProcessGroup
-from policygrad.config.algorithm import CRITIC_SETTINGS, NETWORK_SETTINGS, Algorithm, most_steps
+from policygrad.config.algorithm import (
+    CRITIC_SETTINGS,
+    NETWORK_SETTINGS,
+    POLICY_CODE,
+    Algorithm,
+    most_steps,
+)
 from policygrad.config.train import TrainConfig, recorded
 from policygrad.envs.copies import with_copies
 from policygrad.envs.host.sources import Factory
@@ -121,7 +127,7 @@ def _fitted(algorithm: Algorithm, task: Task, processes: int) -> Algorithm:
 
 def _shaped_like(saved: SavedRun, algorithm: Algorithm) -> Algorithm:
     """With the saved run's networks. A setting that asks for others is refused."""
-    names = ("network", "distribution", "critic_network")
+    names = (*POLICY_CODE, "critic_network")
     theirs = saved.networks(
         {name: algorithm.given.get(name) for name in names if saved.is_own(name)}
     )

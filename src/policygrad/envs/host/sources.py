@@ -14,7 +14,7 @@ from policygrad.envs.host.generators import globals_kept
 from policygrad.envs.host.local import LocalPool
 from policygrad.envs.host.pickling import packed
 from policygrad.envs.host.trial import make_copy
-from policygrad.envs.host.vector import VectorPool, seeded_reset
+from policygrad.envs.host.vector import VectorPool, all_copies_have, seeded_reset
 from policygrad.envs.host.workers import WorkerPool
 from policygrad.envs.host.wrappers import Env, time_limit
 from policygrad.envs.spaces import MASK_KEY, Spaces, describe_spaces
@@ -67,9 +67,8 @@ class Factory:
             self.unused.pop().close()
 
     def open(self, spaces: Spaces, copies: int, worker_config: WorkerConfig) -> Pool:
-        if (
-            worker_config.workers
-        ):  # those that were asked for keep the environment out of this process
+        if worker_config.workers:
+            # Those that were asked for keep the environment out of this process.
             self.close_unused()
             workers = min(worker_config.workers, copies)
             return WorkerPool(packed(self.make), spaces, copies, workers, worker_config.timeout)
@@ -129,9 +128,8 @@ def from_vector(envs: VectorEnv[Any, Any, Any]) -> tuple[Source, Spaces, int | N
         return Given(list(envs.envs)), spaces, time_limit(envs.envs[0])
     spaces = describe_spaces(envs.single_observation_space, envs.single_action_space)
     if spaces.actions.choices and not spaces.masks:
-        ask = getattr(envs.unwrapped, "call", None)
         with globals_kept():
-            if ask and all(ask("has_wrapper_attr", "action_masks")):
+            if all_copies_have(envs, "action_masks"):
                 spaces = replace(spaces, masks="method")
             elif MASK_KEY in seeded_reset(envs, 0)[1]:
                 spaces = replace(spaces, masks="info")

@@ -88,9 +88,9 @@ class _Copy:
     def __init__(self, env: Env, spaces: Spaces) -> None:
         self.env, self.uses_globals = env, False
         self.seconds: list[float] = []
-        self._spaces, self._board = spaces, SharedBuffers(spaces, 1)
-        self._pool = LocalPool([env], spaces, self._board)
-        self._board.restarts[:] = False
+        self._spaces, self._buffers = spaces, SharedBuffers(spaces, 1)
+        self._pool = LocalPool([env], spaces, self._buffers)
+        self._buffers.restarts[:] = False
         # Rewards that are scaled by running statistics never repeat, and that does no harm.
         self._pays_alike = not any(isinstance(layer, NormalizeReward) for layer in layers(env))
 
@@ -100,7 +100,7 @@ class _Copy:
         """A trace of that many steps, in short episodes that are each seeded."""
         length = longest
         for step in range(steps):
-            if length == longest or self._board.terminated[0] or self._board.truncated[0]:
+            if length == longest or self._buffers.terminated[0] or self._buffers.truncated[0]:
                 length = 0
                 yield self._reset(seed + step)
             length += 1
@@ -111,7 +111,7 @@ class _Copy:
         return np.array([np.append(self._reset(start), self._step(0)) for start in starts])
 
     def latest_start(self) -> bytes:
-        return bytes(self._board.generators[0])
+        return bytes(self._buffers.generators[0])
 
     def _reset(self, start: Start) -> NDArray[np.float64]:
         self._pool.reset({0: start})
@@ -122,7 +122,7 @@ class _Copy:
         return self._shown(0.0)
 
     def _step(self, seed: int) -> NDArray[np.float64]:
-        actions, rng, buffers = self._spaces.actions, np.random.default_rng(seed), self._board
+        actions, rng, buffers = self._spaces.actions, np.random.default_rng(seed), self._buffers
         scores = 1 + rng.random(actions.options)
         scores *= buffers.current[-1][0] if self._spaces.masks else 1
         choices = np.split(scores, np.cumsum(actions.choices, dtype=int))[:-1]
@@ -135,7 +135,7 @@ class _Copy:
         return self._shown(buffers.reward[0] * self._pays_alike)
 
     def _shown(self, reward: float) -> NDArray[np.float64]:
-        return np.concatenate([[reward], *(array.ravel() for array in self._board.current)])
+        return np.concatenate([[reward], *(array.ravel() for array in self._buffers.current)])
 
 
 def _judge(first: _Copy, second: _Copy, drew: bool) -> Verdict:

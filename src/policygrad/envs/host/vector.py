@@ -36,6 +36,12 @@ def autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
         ) from None
 
 
+def all_copies_have(envs: VectorEnv[Any, Any, Any], attribute: str) -> bool:
+    """False where the vector environment has no way to ask its copies."""
+    ask = getattr(envs.unwrapped, "call", None)
+    return bool(ask and all(ask("has_wrapper_attr", attribute)))
+
+
 def seeded_reset(envs: VectorEnv[Any, Any, Any], seed: int | None) -> Any:
     if seed is not None:
         seed_globals(seed)
@@ -54,9 +60,9 @@ class VectorPool:
         self._ended = ~self._all
         self._lost_finals: int | None = 0 if self._mode is AutoresetMode.SAME_STEP else None
         """Endings whose final observation looked overwritten. None once one has not."""
-        inner, ask = envs.unwrapped, getattr(envs.unwrapped, "call", None)
+        inner = envs.unwrapped
         self._forgets_resets = isinstance(inner, AsyncVectorEnv) and not inner.shared_memory
-        self._is_recorded = bool(ask and all(ask("has_wrapper_attr", "episode_lengths")))
+        self._is_recorded = all_copies_have(envs, "episode_lengths")
 
     def reset(self, starts: Mapping[int, Start]) -> None:
         self._ended, seed = _RESET_DUE.get(self._envs.unwrapped, ~self._all), starts[min(starts)]

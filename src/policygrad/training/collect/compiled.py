@@ -53,7 +53,6 @@ class CompiledCollector:
                 f"A batch of {episodes} whole episodes needs a time limit of at most "
                 f"{most // episodes:,} steps. Set max_episode_steps."
             )
-        self.fills_batches = episodes is None
         self.rollouts = Rollouts(
             env.reset,
             env.step,
